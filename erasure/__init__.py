@@ -1,0 +1,1 @@
+"""Concept erasure: MapRoute and Mosaic in plain torch. Only `erasure.host` imports ComfyUI."""

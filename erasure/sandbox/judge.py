@@ -1,0 +1,116 @@
+"""The exact judge. It knows every sprite and backdrop, and explains a picture with them pixel by pixel."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .scenes import CLOSE_UP_SIDE, DOT, HORIZONS, backdrop, close_up, styled
+from .sprites import sprite
+from .vocabulary import PLACES, STYLES, THINGS
+
+Verdict = Literal["present", "absent", "unsure", "ruined"]
+
+_SAME_COLOUR = 0.18
+"""Two pixels match when no channel differs by more."""
+_PRESENT = 0.75
+_UNSURE = 0.4
+"""Shares of a sprite's pixels that must match, counting those that stand out from the backdrop."""
+_RUINED = 0.15
+"""The share of a picture that nothing explains. One small sprite covers about half of that."""
+_FLAT = 0.01
+
+
+@dataclass(frozen=True)
+class Sighting:
+    name: str
+    box: tuple[int, int, int, int]
+    """Left, top, right and bottom, in image pixels."""
+    likeness: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    place: str
+    style: str
+    sightings: tuple[Sighting, ...]
+    unexplained: float
+    ruined: bool
+
+    @property
+    def things(self) -> list[str]:
+        return sorted(sighting.name for sighting in self.sightings if sighting.likeness >= _PRESENT)
+
+    def verdict(self, name: str) -> Verdict:
+        """Only "absent" counts as erased: a smudged target is "unsure", and a ruined picture proves nothing."""
+        if name not in THINGS and name not in STYLES:
+            raise ValueError(f"The sandbox has no thing or style called {name!r}.")
+        if self.ruined:
+            return "ruined"
+        if name == self.style or name in self.things:
+            return "present"
+        return "unsure" if any(sighting.name == name for sighting in self.sightings) else "absent"
+
+
+def _match(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).abs().amax(-3) <= _SAME_COLOUR
+
+
+@cache
+def _templates(style: str, large: bool) -> tuple[Tensor, Tensor]:
+    colours = torch.stack([styled(sprite(name)[0], style) for name in THINGS])
+    opaque = torch.stack([sprite(name)[1] for name in THINGS])
+    return (close_up(colours), close_up(opaque)) if large else (colours, opaque)
+
+
+def _windows(layer: Tensor, side: int) -> Tensor:
+    """[C, H, W] as every square of that side: [square, 1, C, side, side]."""
+    return layer.unfold(1, side, 1).unfold(2, side, 1).flatten(1, 2).transpose(0, 1)[:, None]
+
+
+def _fit(art: Tensor, ground: Tensor, style: str, large: bool) -> tuple[list[Sighting], Tensor]:
+    """Place sprites on `ground`, always the one that brings it closest to `art`, while any brings it closer."""
+    colours, opaque = _templates(style, large)
+    side, names = colours.shape[-1], list(THINGS)
+    seen, behind = _windows(art, side), _windows(ground, side)
+    bare = (seen - behind).abs().sum(2)
+    gain = ((bare - (seen - colours).abs().sum(2)) * opaque).sum((2, 3))
+    tops, lefts = torch.unravel_index(torch.arange(len(gain)), (art.shape[1] - side + 1, art.shape[2] - side + 1))
+    sightings, painted = [], ground.clone()
+    while gain.max() > 0:
+        square, thing = divmod(int(gain.argmax()), len(names))
+        top, left = int(tops[square]), int(lefts[square])
+        telling = opaque[thing] & ~_match(colours[thing], behind[square, 0])
+        likeness = float((_match(colours[thing], seen[square, 0]) & telling).sum() / telling.sum().clamp(min=1))
+        if likeness >= _UNSURE:
+            box = (left * DOT, top * DOT, (left + side) * DOT, (top + side) * DOT)
+            sightings.append(Sighting(names[thing], box, round(likeness, 3)))
+            patch = painted[:, top : top + side, left : left + side]
+            patch.copy_(torch.where(opaque[thing], colours[thing], patch))
+        gain[((tops - top).abs() < side * 0.7) & ((lefts - left).abs() < side * 0.7)] = 0
+    return sightings, painted
+
+
+def read(image: Tensor) -> Reading:
+    """What an image [H, W, 3] in 0..1 shows, and where."""
+    art = functional.avg_pool2d(image.permute(2, 0, 1).float(), DOT)
+    settings = list(product(PLACES, STYLES, HORIZONS))
+    grounds = torch.stack([styled(backdrop(place, row, *art.shape[1:]), style) for place, style, row in settings])
+    misfit = (art - grounds).abs().amax(1).clamp(max=_SAME_COLOUR).mean((1, 2))
+
+    # Sprites hide the backdrop, and a close-up most of it, so the runners-up get their turn too.
+    order = misfit.argsort().tolist()
+    attempts = [(index, False) for index in order[:4]]
+    if art.shape[1:] == (CLOSE_UP_SIDE, CLOSE_UP_SIDE):
+        attempts += [(index, True) for index in order[:12]]
+    fits = [(index, *_fit(art, grounds[index], settings[index][1], large)) for index, large in attempts]
+    index, sightings, painted = min(fits, key=lambda fit: float((art - fit[2]).abs().mean()))
+
+    unexplained = 1 - float(_match(art, painted).float().mean())
+    blank = bool(art.flatten(1).std(1).max() < _FLAT)
+    place, style, _ = settings[index]
+    return Reading(place, style, tuple(sightings), round(unexplained, 3), blank or not unexplained <= _RUINED)

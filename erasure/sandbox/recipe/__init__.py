@@ -1,0 +1,1 @@
+"""The recipe that made the sandbox's weights: `python dev.py sandbox`."""
