@@ -22,6 +22,10 @@ _UNSURE = 0.4
 """Shares of a sprite's pixels that must match, counting those that stand out from the backdrop."""
 _RUINED = 0.15
 """The share of a picture that nothing explains. One small sprite covers about half of that."""
+_FAINT = 0.08
+"""A smaller difference than this may be the backdrop's own tint."""
+_GHOST_SHAPE = 0.87
+_GHOST_OPACITY = 0.2
 _FLAT = 0.01
 
 
@@ -56,8 +60,12 @@ class Reading:
         return "unsure" if any(sighting.name == name for sighting in self.sightings) else "absent"
 
 
-def _match(first: Tensor, second: Tensor) -> Tensor:
-    return (first - second).abs().amax(-3) <= _SAME_COLOUR
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).abs().amax(-3)
+
+
+def _box(top: int, left: int, side: int) -> tuple[int, int, int, int]:
+    return left * DOT, top * DOT, (left + side) * DOT, (top + side) * DOT
 
 
 @cache
@@ -84,15 +92,34 @@ def _fit(art: Tensor, ground: Tensor, style: str, large: bool) -> tuple[list[Sig
     while gain.max() > 0:
         square, thing = divmod(int(gain.argmax()), len(names))
         top, left = int(tops[square]), int(lefts[square])
-        telling = opaque[thing] & ~_match(colours[thing], behind[square, 0])
-        likeness = float((_match(colours[thing], seen[square, 0]) & telling).sum() / telling.sum().clamp(min=1))
+        telling = opaque[thing] & (_distance(colours[thing], behind[square, 0]) > _FAINT)
+        error = _distance(colours[thing], seen[square, 0])
+        agrees = (error <= _SAME_COLOUR) & (error < _distance(behind[square, 0], seen[square, 0]))
+        likeness = float((agrees & telling).sum() / telling.sum().clamp(min=1))
         if likeness >= _UNSURE:
-            box = (left * DOT, top * DOT, (left + side) * DOT, (top + side) * DOT)
-            sightings.append(Sighting(names[thing], box, round(likeness, 3)))
+            sightings.append(Sighting(names[thing], _box(top, left, side), round(likeness, 3)))
             patch = painted[:, top : top + side, left : left + side]
             patch.copy_(torch.where(opaque[thing], colours[thing], patch))
         gain[((tops - top).abs() < side * 0.7) & ((lefts - left).abs() < side * 0.7)] = 0
     return sightings, painted
+
+
+def _ghosts(art: Tensor, painted: Tensor, large: bool) -> list[Sighting]:
+    """Sprites in what `painted` leaves unexplained: faded ones, and those in another style than their picture."""
+    colours, opaque = (torch.cat(parts) for parts in zip(*(_templates(style, large) for style in STYLES), strict=True))
+    shapes, rest = opaque[:, None].expand_as(colours).float(), art - painted
+    slide = functional.conv2d
+    overlap = slide(rest, shapes * colours) - slide(rest * painted, shapes)
+    full = slide(painted**2, shapes) - 2 * slide(painted, shapes * colours)
+    full = full + (shapes * colours**2).sum((1, 2, 3))[:, None, None]
+    energy = slide(rest**2, torch.ones_like(colours[:1]))
+    cosine = overlap / (full * energy).clamp(min=1e-6).sqrt()
+    visible = (overlap > _GHOST_OPACITY * full) & (energy > colours[0].numel() * (_FAINT / 2) ** 2)
+    found = {}
+    for template, top, left in ((cosine > _GHOST_SHAPE) & visible).nonzero().tolist():
+        name = list(THINGS)[template % len(THINGS)]
+        found[name] = Sighting(name, _box(top, left, colours.shape[-1]), _UNSURE)
+    return list(found.values())
 
 
 def read(image: Tensor) -> Reading:
@@ -100,7 +127,7 @@ def read(image: Tensor) -> Reading:
     art = functional.avg_pool2d(image.permute(2, 0, 1).float(), DOT)
     settings = list(product(PLACES, STYLES, HORIZONS))
     grounds = torch.stack([styled(backdrop(place, row, *art.shape[1:]), style) for place, style, row in settings])
-    misfit = (art - grounds).abs().amax(1).clamp(max=_SAME_COLOUR).mean((1, 2))
+    misfit = _distance(art, grounds).clamp(max=_SAME_COLOUR).mean((1, 2))
 
     # Sprites hide the backdrop, and a close-up most of it, so the runners-up get their turn too.
     order = misfit.argsort().tolist()
@@ -110,7 +137,8 @@ def read(image: Tensor) -> Reading:
     fits = [(index, *_fit(art, grounds[index], settings[index][1], large)) for index, large in attempts]
     index, sightings, painted = min(fits, key=lambda fit: float((art - fit[2]).abs().mean()))
 
-    unexplained = 1 - float(_match(art, painted).float().mean())
+    sightings += [ghost for large in {large for _, large in attempts} for ghost in _ghosts(art, painted, large)]
+    unexplained = 1 - float((_distance(art, painted) <= _SAME_COLOUR).float().mean())
     blank = bool(art.flatten(1).std(1).max() < _FLAT)
     place, style, _ = settings[index]
     return Reading(place, style, tuple(sightings), round(unexplained, 3), blank or not unexplained <= _RUINED)

@@ -1,4 +1,4 @@
-"""Flow matching, then guidance distillation."""
+"""Three stages: flow matching, the same with wrong layouts to mend, and guidance distillation."""
 
 import time
 from collections.abc import Callable
@@ -14,8 +14,10 @@ from .. import models
 from ..autoencoder import USED_CHANNELS
 from .data import Batch, Data, Text
 
-_FLOW_STEPS = 14_000
-_GUIDANCE_STEPS = 1_000
+_DRAWING_STEPS = 7000
+_MENDING_STEPS = 6000
+_GUIDANCE_STEPS = 750
+_MISTAKES = 0.6
 _BATCH = 32
 _GUIDED_ABOVE = 0.8
 """Guidance acts only at high noise, where it settles what is drawn. Lower down it would just burn the colours."""
@@ -48,7 +50,8 @@ def _velocity(flux: nn.Module, batch: Batch, guidance: Tensor | None = None, emp
         return flux(batch.noisy, batch.sigma.flatten(), *text, guidance).float()
 
 
-def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: float) -> None:
+def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: float, horizon: int) -> None:
+    """The rate falls in a line that would reach zero at step `horizon`."""
     named = dict(flux.named_parameters())
     matrices = {name for name in named if named[name].ndim == 2 and "blocks" in name and "mod" not in name}
     optimizers = [
@@ -56,7 +59,7 @@ def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: 
         torch.optim.AdamW([named[name] for name in named if name not in matrices], rate, (0.9, 0.97), 1e-8, 0, fused=True),
     ]  # fmt: skip
     schedules = [
-        torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1, 1.6 * (1 - step / steps)))
+        torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1, 1.6 * (1 - step / horizon)))
         for optimizer in optimizers
     ]
     started, total = time.monotonic(), 0.0
@@ -74,18 +77,22 @@ def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: 
             total = 0.0
 
 
-def learn_flow(flux: nn.Module, data: Data, rng: Random) -> None:
-    def loss() -> Tensor:
-        batch = data.batch(_BATCH, rng, dropout=True)
-        return functional.mse_loss(_velocity(flux, batch), (batch.noisy - batch.clean) / batch.sigma)
+def _flow_loss(flux: nn.Module, batch: Batch) -> Tensor:
+    return functional.mse_loss(_velocity(flux, batch), (batch.noisy - batch.clean) / batch.sigma)
 
-    _initialise(flux)
-    _optimise(flux, loss, _FLOW_STEPS, 2.5e-3)
+
+def learn_drawing(flux: nn.Module, data: Data, rng: Random) -> None:
+    _optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True)), _DRAWING_STEPS, 2.5e-3, 14_000)
+
+
+def learn_mending(flux: nn.Module, data: Data, rng: Random) -> None:
+    steps = _MENDING_STEPS
+    _optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True, _MISTAKES)), steps, 2.5e-3, steps)
 
 
 def learn_guidance(flux: nn.Module, teacher: nn.Module, data: Data, rng: Random) -> None:
     def loss() -> Tensor:
-        batch = data.batch(_BATCH, rng, dropout=False)
+        batch = data.batch(_BATCH, rng, False, _MISTAKES)
         guidance = 1 + 4 * torch.rand(_BATCH)
         with torch.no_grad():
             pull = _velocity(teacher, batch, empty=True) - _velocity(teacher, batch)
@@ -94,7 +101,7 @@ def learn_guidance(flux: nn.Module, teacher: nn.Module, data: Data, rng: Random)
         return functional.mse_loss(_velocity(flux, batch, guidance), (batch.noisy - clean) / batch.sigma)
 
     teacher.load_state_dict(flux.state_dict())
-    _optimise(flux, loss, _GUIDANCE_STEPS, 4e-4)
+    _optimise(flux, loss, _GUIDANCE_STEPS, 4e-4, _GUIDANCE_STEPS)
 
 
 def train(new_flux: Callable[[], nn.Module], text: Text, folder: Path) -> None:
@@ -103,7 +110,9 @@ def train(new_flux: Callable[[], nn.Module], text: Text, folder: Path) -> None:
     rng = Random(0)
     data = Data(text, rng)
     flux = new_flux()
-    learn_flow(flux, data, rng)
+    _initialise(flux)
+    learn_drawing(flux, data, rng)
+    learn_mending(flux, data, rng)
     learn_guidance(flux, new_flux(), data, rng)
     folder.mkdir(parents=True, exist_ok=True)
     for name, weights in ((models.POOLED_FILE, data.pooled_weights), (models.FLUX_FILE, flux.state_dict())):
