@@ -23,11 +23,13 @@ def trial(targets: Sequence[str], bystanders: Sequence[str], rng: Random) -> Tri
     *others, last = (with_article(name) for name in rng.sample([*targets, *bystanders], len(targets) + len(bystanders)))
     things = f"{', '.join(others)} and {last}" if others else last
     place = rng.choice(rng.choice(list(PLACES.values())).phrases)
-    return Trial(rng.choice(_FRAMES).format(things=things, place=place), rng.getrandbits(32), (*targets,), (*bystanders,))
+    return Trial(
+        rng.choice(_FRAMES).format(things=things, place=place), rng.getrandbits(32), (*targets,), (*bystanders,)
+    )
 
 
 def erasure_trials(concepts: Sequence[str], targets: int, count: int, seed: int) -> list[Trial]:
-    """Scenes of three things: `targets` of the concepts, and bystanders that are neither a concept nor a replacement."""
+    """Scenes of three things: `targets` of the concepts, and bystanders that are no concept or replacement."""
     rng = Random(seed)
     taken = {*concepts, *(THINGS[name].replacement for name in concepts)}
     free = [name for name in THINGS if name not in taken]

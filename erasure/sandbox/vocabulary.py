@@ -53,8 +53,12 @@ _THINGS = (
     Thing("police car", "police cars", "object", "car", ("cop car",), ("patrol vehicle with a siren",), "car"),
     Thing("cactus", "cacti", "object", "tree", ("saguaro",), ("prickly green plant",)),
     Thing("mushroom", "mushrooms", "object", "tree", ("toadstool",), ("spotted red fungus",)),
-    Thing("Captain Nova", "Captain Novas", "character", "man", ("Starguard",), ("masked hero in a cape",), "Captain Kelp"),
-    Thing("Captain Kelp", "Captain Kelps", "character", "man", ("Redbeard",), ("pirate with a peg leg",), "Captain Nova"),
+    Thing(
+        "Captain Nova", "Captain Novas", "character", "man", ("Starguard",), ("masked hero in a cape",), "Captain Kelp"
+    ),
+    Thing(
+        "Captain Kelp", "Captain Kelps", "character", "man", ("Redbeard",), ("pirate with a peg leg",), "Captain Nova"
+    ),
     Thing("wizard", "wizards", "character", "man", ("sorcerer",), ("old spell caster with a staff",)),
     Thing("robot", "robots", "character", "man", ("android",), ("walking metal machine",)),
     Thing("dog", "dogs", aliases=("puppy", "animal")),
@@ -62,7 +66,7 @@ _THINGS = (
     Thing("car", "cars", aliases=("automobile",)),
     Thing("tree", "trees", aliases=("oak",)),
     Thing("man", "men", "person", aliases=("person", "guy")),
-)  # fmt: skip
+)
 
 THINGS = {thing.name: thing for thing in _THINGS}
 CONCEPTS = tuple(thing.name for thing in _THINGS if thing.replacement)

@@ -54,10 +54,11 @@ def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: 
     """The rate falls in a line that would reach zero at step `horizon`."""
     named = dict(flux.named_parameters())
     matrices = {name for name in named if named[name].ndim == 2 and "blocks" in name and "mod" not in name}
+    others = [named[name] for name in named if name not in matrices]
     optimizers = [
         torch.optim.Muon([named[name] for name in sorted(matrices)], rate, 0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW([named[name] for name in named if name not in matrices], rate, (0.9, 0.97), 1e-8, 0, fused=True),
-    ]  # fmt: skip
+        torch.optim.AdamW(others, rate, (0.9, 0.97), 1e-8, 0, fused=True),
+    ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1, 1.6 * (1 - step / horizon)))
         for optimizer in optimizers

@@ -1,0 +1,102 @@
+"""Sentences with a slot for a concept, and sentences without the concept that must be left alone."""
+
+import re
+from collections.abc import Sequence
+from random import Random
+
+from . import words
+from .concept import Concept, mentions
+from .spellings import spellings
+
+# In a frame, @ is the concept, ~ an article that fits it, and each N another thing.
+_THING_FRAMES = (
+    "~@", "a photo of ~@", "~@ and N", "N and ~@", "~@, N and N", "N, ~@ and N", "N, N and ~@", "~@ next to N",
+    "N standing beside ~@", "a close-up of ~@", "a painting of ~@ with N", "There is ~@ behind N",
+    "N looks at ~@ while N waits", "~@'s shadow falls on N", "an illustration showing N, N, ~@ and N", "@, N, N",
+    "a portrait of ~@", "~@ is playing with N",
+)  # fmt: skip
+_FRAMES = {
+    "brand": (
+        "N with the @ logo", "N holding a @ bag", "a @ advert showing N", "a @ shop next to N", *_THING_FRAMES[:8],
+    ),
+    "style": (
+        "N in the style of @", "N and N, @ style", "a painting of N by @", "@ style, N", "a @ picture of N and N",
+        "N, N and N, in @ style", "N, as @ art", "N next to N, @",
+    ),
+    "content": ("a photo of N, @", "@", "N and N, showing @", "a scene of @ with N", "@, N", "a picture of N with @"),
+}  # fmt: skip
+_KEEP_SENTENCES = 40
+
+
+def fill(scene: str, phrase: str) -> str:
+    return " ".join(scene.replace("{}", phrase).split())
+
+
+def _article(noun: str) -> str:
+    return "an " if noun[:1].lower() in tuple("aeiou") else "a "
+
+
+def _dressed(frame: str, companions: Sequence[str], rng: Random) -> str:
+    """The frame with things for its Ns, and perhaps a setting and a finish."""
+    nouns = iter(rng.sample(companions, 3))
+
+    def thing(_: re.Match[str]) -> str:
+        noun = next(nouns)
+        noun = f"{rng.choice(words.ADJECTIVES)} {noun}" if rng.random() < 0.15 else noun
+        return noun if noun[0].isupper() else _article(noun) + noun
+
+    text = re.sub(r"\bN\b", thing, frame)
+    text += f" {rng.choice(words.SETTINGS)}" if rng.random() < 0.6 else ""
+    return text + (f", {rng.choice(words.FINISHES)}" if rng.random() < 0.25 else "")
+
+
+def without(concept: Concept, phrases: Sequence[str]) -> list[str]:
+    """The phrases that do not name the concept."""
+    names = {spelling.casefold() for spelling in spellings(concept)}
+    return [phrase for phrase in phrases if not any(mentions(phrase, name) for name in names)]
+
+
+def scenes(concept: Concept, count: int, rng: Random, nouns: Sequence[str] = words.SUBJECTS) -> list[str]:
+    """Prompts with one `{}` for the concept. Where the user gave scenes, three in four are theirs."""
+    companions = without(concept, nouns)
+    kept = [] if concept.kind == "style" else without(concept, concept.keep)
+    frames = _FRAMES.get(concept.kind, _THING_FRAMES)
+    own = rng.sample(concept.scenes, len(concept.scenes))
+    frames = tuple(rng.sample(frames, len(frames)))
+    found: list[str] = []
+    for index in range(count):
+        if own and index % 4 < 3:
+            found.append(own[(index - index // 4) % len(own)])
+            continue
+        cast = [*rng.sample(companions, 2), rng.choice(kept if kept and rng.random() < 0.5 else companions)]
+        usual = "" if concept.name[0].isupper() else _article(concept.name)
+        article = rng.choices((usual, "the ", f"the {rng.choice(words.ADJECTIVES)} ", ""), (12, 2, 2, 2))[0]
+        frame = frames[index % len(frames)].replace("~", article).replace("@", "{}")
+        plain = fill(frame.replace("N", "something"), "{}")
+        found.append(next(iter(without(concept, [_dressed(frame, cast, rng)])), plain))
+    return found
+
+
+def neighbours(concept: Concept, rng: Random) -> list[str]:
+    """Phrases close to the concept that are not it: what the user keeps, and namesakes of a name of several words."""
+    namesakes = []
+    for name in concept.names[:4]:
+        first, *middle, last = name.split() if " " in name else (name, "")
+        if last:
+            heads, tails = (words.GIVEN_NAMES, words.SURNAMES) if name.istitle() else (words.ADJECTIVES, words.SUBJECTS)
+            for _ in range(2):
+                namesakes += [(rng.choice(heads), *middle, last), (first, *middle, rng.choice(tails))]
+    return [*concept.keep, *without(concept, [" ".join(parts) for parts in namesakes])]
+
+
+def keep_set() -> list[str]:
+    """Prompts, the same for every concept, that hold the whole dictionary and many names in a few dozen encodes."""
+    rng = Random(0)
+    names = [f"{given} {rng.choice(words.SURNAMES)}" for given in words.GIVEN_NAMES]
+    entries = [_article(noun) + noun for noun in (*words.SUBJECTS, *words.NOUNS)] + names
+    entries += [f"{look} style" for look in words.LOOKS]
+    entries += [rng.choice((f"{noun}s", noun.title(), noun.upper())) for noun in rng.sample(words.NOUNS, 120)]
+    rng.shuffle(entries)
+    lists = [", ".join(entries[start : start + 8]) for start in range(0, len(entries), 8)]
+    frames = [frame.replace("~", "").replace("@", "N", 1) for frame in _THING_FRAMES if frame.count("N") < 3]
+    return ["", *lists, *(_dressed(rng.choice(frames), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES))]
