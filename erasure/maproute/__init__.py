@@ -1,0 +1,1 @@
+"""MapRoute: small Mappers, routed by the prompt, rewrite the conditioning."""
