@@ -20,7 +20,7 @@ from .concepts.concept import Concept
 from .errors import ErasureError
 
 SUFFIX = ".safetensors"
-VERSIONS = {"Mapper": 1}
+VERSIONS = {"Mapper": 1, "LoRA": 1}
 MAX_BYTES = 4 << 30
 
 _RECORD = "erasure"

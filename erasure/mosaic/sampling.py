@@ -1,0 +1,148 @@
+"""One sampling run: which passes each step makes, how they are blended, and what is remembered of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import ErasureError
+from . import blend
+from .branches import Eraser, Pick
+
+MODES = ("exact", "fast")
+BRANCHES = ("auto", "all")
+HAND_OVER = 0.25
+"""In fast mode, the share of the steps for which the one branch is blended before it runs alone."""
+_TOGETHER = "together"
+
+Picks = Sequence[Sequence[Pick]]
+"""For each row of a batch."""
+Denoise = Callable[[Picks, str | None], Tensor]
+"""The model's clean latent with those erasers on. The second argument names the branch; None is the base."""
+
+
+@dataclass(frozen=True)
+class MosaicSettings:
+    mode: str = "exact"
+    branches: str = "auto"
+    threshold: float = 0.5
+    start_percent: float = 0.0
+    end_percent: float = 0.78
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES or self.branches not in BRANCHES:
+            raise ErasureError(f"mode must be one of {MODES}, and branches one of {BRANCHES}.")
+        if not 0 < self.threshold < 1:
+            raise ErasureError(f"threshold is {self.threshold}; it must lie between 0 and 1.")
+
+    def blended_steps(self, steps: int) -> list[int]:
+        end = self.start_percent + HAND_OVER if self.mode == "fast" else self.end_percent
+        return [step for step in range(steps) if self.start_percent <= step / steps < end]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a row of a batch lies: in which image, and at which latent pixel its crop starts."""
+
+    image: int
+    top: int = 0
+    left: int = 0
+
+
+def _only(picks: Picks, wanted: Callable[[Eraser], bool]) -> Picks:
+    """Styles have no place in the picture, so they are on in every pass."""
+    return [[pick for pick in row if pick.eraser.is_style or wanted(pick.eraser)] for row in picks]
+
+
+class Run:
+    def __init__(
+        self, library: Sequence[Eraser], settings: MosaicSettings, sigmas: Tensor, size: Sequence[int], patch: int
+    ) -> None:
+        """`size` is the latent's images, height and width."""
+        self._library, self._settings, self._size, self._patch = library, settings, tuple(size), patch
+        self._sigmas = sigmas[:-1].tolist()
+        self._window = settings.blended_steps(len(self._sigmas))
+        if self._sigmas and not self._window:
+            raise ErasureError(
+                f"None of this run's {len(self._sigmas)} steps lies between start_percent {settings.start_percent} and "
+                f"end_percent {settings.end_percent}, so nothing would be erased. Widen the window."
+            )
+        self._why: dict[Eraser, str] = {}
+        self._owned: dict[Eraser | str, dict[int, Tensor]] = {}
+
+    def _step(self, sigma: float) -> int:
+        """Samplers also call the model between two steps; such a call belongs to the earlier one."""
+        return max(sum(level >= sigma * (1 - 1e-5) for level in self._sigmas) - 1, 0)
+
+    def denoise(self, model: Denoise, picks: Picks, places: Sequence[Place], sigma: Tensor) -> Tensor:
+        step = self._step(float(sigma.max()))
+        self._why |= {pick.eraser: pick.why for row in picks for pick in row}
+        local = [eraser for eraser in self._library if not eraser.is_style and any(self._has(picks, eraser))]
+        fast = self._settings.mode == "fast"
+        if local and fast and step > self._window[-1]:
+            return model(picks, _TOGETHER)
+
+        base = model(_only(picks, lambda _: False), None)
+        if step not in self._window:
+            return base
+        for style in filter(lambda eraser: eraser.is_style, self._why):
+            active = torch.tensor(self._has(picks, style))
+            self._remember(style, step, active[:, None, None].expand(-1, *base.shape[-2:]), places)
+        if not local:
+            return base
+
+        groups: dict[Eraser | str, list[Eraser]] = {_TOGETHER: local} if fast else {one: [one] for one in local}
+        passes = [
+            model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups.values()
+        ]
+        branches = torch.stack(passes)
+        active = torch.tensor([self._has(picks, *group) for group in groups.values()], device=base.device)
+        # The model gives x - sigma v, so differences of v are differences of that over sigma.
+        differences = (branches - base) / sigma.view(-1, 1, 1, 1) * active[..., None, None, None]
+        if not differences.isfinite().all():
+            raise ErasureError(f"The branches for {[one.name for one in local]} are not finite. Lower their strength.")
+        tokens = blend.masks(blend.discrepancy(differences, self._patch), self._settings.threshold)
+        owned = blend.to_latent(tokens, self._patch, base.shape[-2], base.shape[-1])
+        for key, mask in zip(groups, owned.cpu(), strict=True):
+            self._remember(key, step, mask, places)
+        return blend.blend(base, branches, owned)
+
+    @staticmethod
+    def _has(picks: Picks, *erasers: Eraser) -> list[bool]:
+        return [any(pick.eraser in erasers for pick in row) for row in picks]
+
+    def _remember(self, branch: Eraser | str, step: int, owned: Tensor, places: Sequence[Place]) -> None:
+        canvas = self._owned.setdefault(branch, {}).setdefault(step, torch.zeros(self._size, dtype=torch.bool))
+        for mask, place in zip(owned, places, strict=True):
+            region = canvas[place.image, place.top : place.top + len(mask), place.left : place.left + mask.shape[1]]
+            region |= mask[: len(region), : region.shape[1]]
+
+    def _branches(self) -> list[Eraser | str]:
+        return [key for key in (_TOGETHER, *self._library) if key in self._owned]
+
+    def masks(self) -> Tensor:
+        """[images x branches, H, W]: the share of the blended steps in which each latent pixel was each branch's."""
+        shares = [torch.stack(list(self._owned[key].values())).sum(0) / len(self._window) for key in self._branches()]
+        return torch.stack(shares, 1).flatten(0, 1) if shares else torch.zeros(self._size)
+
+    def report(self) -> dict[str, Any]:
+        picked = [eraser for eraser in self._library if eraser in self._why]
+        local = [eraser for eraser in picked if not eraser.is_style]
+        groups = [[key] if isinstance(key, Eraser) else local for key in self._branches()]
+        missed = [eraser.name for eraser in local if eraser not in self._owned]
+        if missed and self._settings.mode == "exact":
+            raise ErasureError(
+                f"The prompt with {missed} acts only outside Mosaic's window, so it was not erased. "
+                "Set start_percent to 0 and end_percent to 1, or use MapRoute."
+            )
+        return {
+            "erased": [eraser.name for eraser in picked],
+            "branches": [[eraser.name for eraser in group] for group in groups],
+            "why": {eraser.name: self._why[eraser] for eraser in picked},
+            "mode": self._settings.mode,
+            "steps": len(self._sigmas),
+            "blended_steps": len(self._window) if groups else 0,
+            "loaded": len(self._library),
+        }
