@@ -1,0 +1,1 @@
+"""Every use of ComfyUI's internals."""

@@ -1,0 +1,87 @@
+"""ComfyUI's model folders. Every name here may come from a stranger's workflow."""
+
+import os
+import re
+from pathlib import Path, PureWindowsPath
+
+import folder_paths
+
+from ..errors import ErasureError
+from ..files import SUFFIX
+
+MAPPERS = "mappers"
+LORAS = "loras"
+
+_DEVICE_NAME = r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?"
+
+
+def register() -> None:
+    folder_paths.add_model_folder_path(MAPPERS, str(Path(folder_paths.models_dir) / MAPPERS))
+
+
+def _roots(kind: str) -> list[Path]:
+    return [Path(root) for root in folder_paths.get_folder_paths(kind)]
+
+
+def _parts(name: str, field: str) -> tuple[str, ...]:
+    """A relative path, with either kind of slash, that cannot leave the folder that it is joined to."""
+    path = PureWindowsPath(name.strip())
+    if path.anchor or not path.parts or any(not part.strip(". ") or re.search(r"[:\0]", part) for part in path.parts):
+        raise ErasureError(f"The {field} {name!r} must be a name inside the models folder, such as 'erasure'.")
+    return path.parts
+
+
+def training_folder(kind: str, name: str) -> Path:
+    parts = _parts(name, "folder")
+    for part in parts:
+        if len(part.encode()) > 200 or re.fullmatch(
+            rf'{_DEVICE_NAME}|\..*|.*([<>"|?*\0-\x1f].*|[. ])', part, re.I | re.S
+        ):
+            raise ErasureError(
+                f"The folder {name!r} is not a name that every system allows. Use letters, digits and -."
+            )
+    candidates = [root.joinpath(*parts) for root in _roots(kind)]
+    return next((folder for folder in candidates if folder.is_dir()), candidates[0])
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Weights of any format, so that one which cannot be used is refused and not passed over."""
+    return sorted(
+        path
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for path in (Path(parent, name) for name in names)
+        if path.suffix.lower() in folder_paths.supported_pt_extensions and not path.name.startswith("._")
+    )
+
+
+def choices(kind: str) -> list[str]:
+    """Folders, which end in a slash, and then files."""
+    paths = [path.relative_to(root) for root in _roots(kind) for path in _files_under(root)]
+    paths = [path for path in paths if path.suffix.lower() == SUFFIX]
+    folders = {f"{parent.as_posix()}/" for path in paths for parent in path.parents[:-1]}
+    return [*sorted(folders), *sorted({path.as_posix() for path in paths})]
+
+
+def find(kind: str, name: str) -> list[Path]:
+    """The file of that name, or every file in the folder of that name."""
+    candidates = [root.joinpath(*_parts(name, "name")) for root in _roots(kind)]
+    if file := next((path for path in candidates if os.path.isfile(path)), None):
+        return [file]
+    folders = {path.resolve(): path for path in candidates if os.path.isdir(path)}
+    if not folders:
+        raise ErasureError(f"models/{kind} has no file or folder {name!r}. Train it, or copy it there.")
+    if not (found := [file for folder in folders.values() for file in _files_under(folder)]):
+        raise ErasureError(
+            f"The folder models/{kind}/{name} is empty, so nothing would be erased. Train into it first."
+        )
+    return found
+
+
+def fingerprint(kind: str, name: str | None) -> object:
+    """Changes when the files do. The host gives no name where that input is linked; NaN then equals no earlier run."""
+    if name is None:
+        return float("nan")
+    try:
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in find(kind, name)]
+    except (ErasureError, OSError):
+        return float("nan")

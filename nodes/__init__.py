@@ -1,0 +1,28 @@
+"""The pack's nodes."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from ..erasure.host import folders
+from .concept import ErasureConcept
+from .loras import ErasureLoraLoader, ErasureTrainLoras
+from .mappers import ErasureMapperLoader, ErasureMapRoute, ErasureTrainMappers
+from .mosaic import ErasureMosaic, ErasureMosaicSampler
+from .sandbox import ErasureSandboxLoader
+
+
+class ErasureExtension(ComfyExtension):
+    async def on_load(self) -> None:
+        folders.register()
+
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return [
+            ErasureConcept,
+            ErasureTrainMappers,
+            ErasureMapperLoader,
+            ErasureMapRoute,
+            ErasureTrainLoras,
+            ErasureLoraLoader,
+            ErasureMosaicSampler,
+            ErasureMosaic,
+            ErasureSandboxLoader,
+        ]

@@ -1,0 +1,106 @@
+"""Erasure LoRAs: train them and load them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..erasure.concepts.concept import Concept, require_distinct
+from ..erasure.host import encoder, folders
+from ..erasure.host.progress import progress_bar
+from ..erasure.host.training import HostFlux
+from ..erasure.mosaic.lora import Lora, read_lora
+from ..erasure.mosaic.training import LoraSettings, train_loras
+from . import sockets
+from .library import LoaderNode, TrainingNode
+from .sockets import CATEGORY, Loras
+
+
+def _side(name: str, default: int) -> io.Input:
+    tooltip = f"The {name} of the training images. Smaller ones train faster, in less memory."
+    return io.Int.Input(name, default=default, min=64, max=2048, step=16, tooltip=tooltip)
+
+
+class ErasureTrainLoras(TrainingNode):
+    KIND = folders.LORAS
+
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureTrainLoras",
+            display_name="Train Erasure LoRAs",
+            category=CATEGORY,
+            description="Trains one erasure LoRA for each concept, through the loaded FLUX. Needs no images.",
+            search_aliases=["mosaic", "train erasure", "unlearn", "eraseanything"],
+            is_output_node=True,
+            inputs=[
+                io.Model.Input("model", tooltip="The FLUX to erase from. It is left unchanged."),
+                io.Clip.Input("clip", tooltip="Its text encoder."),
+                sockets.concepts_input(),
+                sockets.folder_input(cls.KIND),
+                io.Int.Input(
+                    "steps", default=LoraSettings.steps, min=1, max=5000, tooltip="Optimiser steps for each concept."
+                ),
+                io.Int.Input(
+                    "rank", default=LoraSettings.rank, min=1, max=128, advanced=True, tooltip="The LoRA's rank."
+                ),
+                io.Float.Input(
+                    "learning_rate",
+                    default=LoraSettings.learning_rate,
+                    min=1e-6,
+                    max=1.0,
+                    step=1e-6,
+                    advanced=True,
+                    tooltip="AdamW's learning rate at FLUX.1's width. It is scaled for wider and narrower models.",
+                ),
+                _side("width", LoraSettings.width),
+                _side("height", LoraSettings.height),
+                sockets.seed_input(LoraSettings.seed),
+            ],
+            outputs=[
+                Loras.Output("loras", display_name="loras", tooltip="A LoRA for each concept, read from its file."),
+                sockets.report_output("what was trained or skipped, with each file, loss curve and final check."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, model: Any, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = LoraSettings.seed,
+        **settings: Any,
+    ) -> io.NodeOutput:  # fmt: skip
+        path, chosen = folders.training_folder(cls.KIND, folder), LoraSettings(seed=variation, **settings)
+        loras, report = train_loras(concepts, HostFlux(model, clip), encoder.corpus(clip), path, chosen, progress_bar())
+        return sockets.with_report(loras, report=report)
+
+
+class ErasureLoraLoader(LoaderNode):
+    KIND = folders.LORAS
+
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureLoraLoader",
+            display_name="Load Erasure LoRAs",
+            category=CATEGORY,
+            description="Loads one erasure LoRA, or a whole folder of them, from models/loras, for the Mosaic nodes.",
+            search_aliases=["mosaic", "erasure library", "eraseanything"],
+            inputs=[
+                cls.name_input(),
+                io.Float.Input(
+                    "strength",
+                    default=Lora.strength,
+                    min=0.01,
+                    max=10.0,
+                    step=0.01,
+                    tooltip="Scales the LoRAs. Below 1, a concept may show through.",
+                ),
+                Loras.Input("loras", optional=True, tooltip="LoRAs to add these to."),
+            ],
+            outputs=[Loras.Output("loras", display_name="loras", tooltip="The earlier LoRAs and these.")],
+        )
+
+    @classmethod
+    def execute(cls, name: str, strength: float, loras: Sequence[Lora] = ()) -> io.NodeOutput:
+        chain = [*loras, *(read_lora(path, strength) for path in folders.find(cls.KIND, name))]
+        require_distinct((lora.name for lora in chain), "Load one LoRA for each concept, or rename the files.")
+        return io.NodeOutput(chain)

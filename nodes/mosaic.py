@@ -1,0 +1,123 @@
+"""Mosaic: as a sampler, and as a patch for any other sampler."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import comfy.samplers
+from comfy_api.latest import io
+
+from ..erasure.host import history, mosaic
+from ..erasure.maproute.mapper import Mapper
+from ..erasure.mosaic.lora import Lora
+from ..erasure.mosaic.sampling import BRANCHES, MODES, MosaicSettings, Run
+from . import sockets
+from .sockets import CATEGORY, Loras, Mappers
+
+
+def _share(name: str, tooltip: str, low: float = 0.0, high: float = 1.0) -> io.Input:
+    default = getattr(MosaicSettings, name)
+    return io.Float.Input(
+        name, default=default, min=low, max=high, step=0.01, optional=True, advanced=True, tooltip=tooltip
+    )
+
+
+def _choice(name: str, options: Sequence[str], tooltip: str, advanced: bool = False) -> io.Input:
+    default = getattr(MosaicSettings, name)
+    return io.Combo.Input(
+        name, options=list(options), default=default, optional=True, advanced=advanced, tooltip=tooltip
+    )
+
+
+def _mosaic_inputs() -> list[io.Input]:
+    return [
+        Loras.Input("loras", optional=True, tooltip="Erasure LoRAs. Connect these, Mappers, or both."),
+        Mappers.Input("mappers", optional=True, tooltip="A Mapper's branch sees the prompt with its concept replaced."),
+        _choice(
+            "mode", MODES, "exact: the published rule, with a pass for each concept. fast: one branch for them all."
+        ),
+        _choice(
+            "branches", BRANCHES, "auto: only concepts that the prompt names get a branch. all: every LoRA does.", True
+        ),
+        _share("threshold", "How clearly a token must be a branch's. Lower values give larger masks.", 0.01, 0.99),
+        _share("start_percent", "Where blending starts, as a share of this run's steps."),
+        _share("end_percent", "Where blending ends in exact mode, as a share of this run's steps."),
+    ]
+
+
+class ErasureMosaicSampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        samplers = comfy.samplers.KSampler
+        return io.Schema(
+            node_id="ErasureMosaicSampler",
+            display_name="Mosaic Erase Sampler",
+            category=CATEGORY,
+            description="KSampler for FLUX that erases each concept only where it is being drawn.",
+            search_aliases=["ksampler", "erase concept", "remove character", "masked erasure"],
+            has_intermediate_output=True,
+            inputs=[
+                io.Model.Input("model", tooltip="A FLUX model."),
+                io.Int.Input(
+                    "seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip="The noise's seed."
+                ),
+                io.Int.Input("steps", default=28, min=1, max=10_000, tooltip="The number of denoising steps."),
+                io.Float.Input(
+                    "cfg", default=1.0, min=0.0, max=100.0, step=0.1, round=0.01, tooltip="FLUX.1 is used at 1."
+                ),
+                io.Combo.Input("sampler_name", options=samplers.SAMPLERS, tooltip="The sampling algorithm."),
+                io.Combo.Input(
+                    "scheduler", options=samplers.SCHEDULERS, tooltip="How the noise falls from step to step."
+                ),
+                io.Conditioning.Input("positive", tooltip="What to draw. Concepts are erased from this prompt."),
+                io.Conditioning.Input("negative", tooltip="What to avoid. It is never erased from."),
+                io.Latent.Input("latent_image", tooltip="The latent to denoise."),
+                io.Float.Input(
+                    "denoise", default=1.0, min=0.01, max=1.0, step=0.01, tooltip="Below 1, part of the latent stays."
+                ),
+                *_mosaic_inputs(),
+            ],
+            outputs=[
+                io.Latent.Output(tooltip="The denoised latent."),
+                io.Mask.Output(
+                    tooltip="For each image and branch: the share of blended steps in which a pixel was its own."
+                ),
+                sockets.report_output(
+                    "`erased` names the concepts that were acted on; `branches` gives the masks' order."
+                ),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, model: Any, loras: Sequence[Lora] = (), mappers: Sequence[Mapper] = (), **inputs: Any
+    ) -> io.NodeOutput:
+        settings = {field.name: inputs.pop(field.name) for field in fields(MosaicSettings) if field.name in inputs}
+        latent, masks, report = mosaic.sample(model, loras, mappers, MosaicSettings(**settings), inputs)
+        return sockets.with_report(latent, masks, report=report)
+
+
+class ErasureMosaic(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureMosaic",
+            display_name="Mosaic Erase",
+            category=CATEGORY,
+            description="Patches a FLUX so that any sampler erases each concept only where it is being drawn.",
+            search_aliases=["erase concept", "remove character", "masked erasure", "model patch"],
+            inputs=[io.Model.Input("model", tooltip="A FLUX model."), *_mosaic_inputs()],
+            outputs=[io.Model.Output(tooltip="The model, erasing as it samples.")],
+            hidden=[io.Hidden.unique_id],
+        )
+
+    @classmethod
+    def execute(
+        cls, model: Any, loras: Sequence[Lora] = (), mappers: Sequence[Mapper] = (), **settings: Any
+    ) -> io.NodeOutput:
+        node_id = cls.hidden.unique_id
+
+        def publish(run: Run) -> None:
+            history.publish(node_id, sockets.REPORT, sockets.report_text(run.report()))
+
+        return io.NodeOutput(mosaic.patch(model, loras, mappers, MosaicSettings(**settings), publish))

@@ -1,0 +1,45 @@
+"""The socket types, and the inputs and outputs that several nodes share."""
+
+import json
+from typing import Any
+
+from comfy_api.latest import io
+
+CATEGORY = "erasure"
+REPORT = "report"
+
+Concepts = io.Custom("ERASURE_CONCEPTS")
+Mappers = io.Custom("ERASURE_MAPPERS")
+Loras = io.Custom("ERASURE_LORAS")
+
+
+def concepts_input() -> io.Input:
+    return Concepts.Input("concepts", tooltip="What to erase. Each concept gets a file of its own.")
+
+
+def folder_input(kind: str) -> io.Input:
+    tooltip = (
+        f"Where to write, inside models/{kind}. Concepts that are there already, from the same inputs, are skipped."
+    )
+    return io.String.Input("folder", default="erasure", tooltip=tooltip)
+
+
+def seed_input(default: int) -> io.Input:
+    """Not called "seed": the editor would randomise it after each run, and every run would clash with the last."""
+    tooltip = "Picks the training sentences and the starting weights."
+    return io.Int.Input(
+        "variation", default=default, min=0, max=2**31 - 1, optional=True, advanced=True, tooltip=tooltip
+    )
+
+
+def report_output(tooltip: str) -> io.Output:
+    return io.String.Output(REPORT, display_name=REPORT, tooltip=f"JSON: {tooltip}")
+
+
+def report_text(report: dict[str, Any]) -> str:
+    return json.dumps(report, ensure_ascii=False)
+
+
+def with_report(*outputs: Any, report: dict[str, Any]) -> io.NodeOutput:
+    """The report as the last output, and as UI output, which is what reaches /history."""
+    return io.NodeOutput(*outputs, report_text(report), ui={REPORT: [report_text(report)]})
