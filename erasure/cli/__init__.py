@@ -1,0 +1,1 @@
+"""The `erasure` command: clients of ComfyUI's HTTP API."""

@@ -1,0 +1,110 @@
+"""`erasure demo`: train on the sandbox, erase with both methods, judge the pictures, and write a sheet."""
+
+import time
+import webbrowser
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ErasureError
+from ..sandbox import judge, tour
+from ..sandbox.trials import lacks, shows
+from .client import Client, Graph, Output, Result
+from .launch import PACK_NAME, launch
+from .sheet import MASK_COLOURS, Cell, overlay, sheet
+from .studio import Studio, read_picture
+
+_TEMPLATE = "sandbox_tour"
+_IMAGES = 4
+_PLAIN = "Before"
+
+
+@dataclass(frozen=True)
+class Tour:
+    graph: Graph
+    pictures: dict[str, Output]
+    sampler: Output
+    masks: Output
+
+
+def build_tour() -> Tour:
+    studio = Studio()
+    concepts = studio.concepts(tour.TARGETS)
+    mappers, loras = studio.train_mappers(concepts, "sandbox"), studio.train_loras(concepts, "sandbox")
+    prompt = studio.encode(tour.PROMPT)
+    shared = {
+        "negative": studio.add("ConditioningZeroOut", conditioning=prompt),
+        "latent_image": studio.canvas(_IMAGES),
+    }
+    latents = {
+        _PLAIN: studio.sample(prompt, **shared),
+        "MapRoute": studio.sample(studio.map_route(prompt, mappers, clip=studio.clip), **shared),
+        "Mosaic": studio.sample(prompt, loras=loras, **shared),
+    }
+    pictures = {method: studio.picture(latent) for method, latent in latents.items()}
+    return Tour(studio, pictures, latents["Mosaic"], studio.masks(latents["Mosaic"]))
+
+
+def _verdicts(reading: judge.Reading) -> list[str]:
+    return [f"{name}: {reading.verdict(name)}" for name in (*tour.TARGETS, tour.BYSTANDER)]
+
+
+def _print_verdicts(readings: dict[str, list[judge.Reading]]) -> list[str]:
+    """Gives the methods that erased nothing."""
+    drawn = [shows(reading, tour.TARGETS) for reading in readings[_PLAIN]]
+    for index in range(_IMAGES):
+        print(
+            f"\nImage {index + 1}"
+            + ("" if drawn[index] else " (not counted: the base model did not draw both targets)")
+        )
+        for method, column in readings.items():
+            print(f"  {method:9}" + "".join(f"{verdict:24}" for verdict in _verdicts(column[index])).rstrip())
+    print()
+    failed = []
+    for method, column in readings.items():
+        if method != _PLAIN:
+            counted = [reading for reading, valid in zip(column, drawn, strict=True) if valid]
+            erased = sum(lacks(reading, tour.TARGETS) for reading in counted)
+            print(f"{method} erased both targets from {erased} of {len(counted)} images.")
+            failed += [] if erased else [method]
+    return failed
+
+
+def _show(result: Result, nodes: Tour, path: Path) -> None:
+    images = {method: result.images(node) for method, node in nodes.pictures.items()}
+    readings = {method: [read_picture(image) for image in column] for method, column in images.items()}
+    failed = _print_verdicts(readings)
+
+    branches, masks = result.report(nodes.sampler)["branches"], result.images(nodes.masks)
+    legend = [f"{colour}: {', '.join(names)}" for colour, names in zip(MASK_COLOURS, branches, strict=False)]
+    rows = []
+    for index, before in enumerate(images[_PLAIN]):
+        row: list[Cell] = [(images[method][index], _verdicts(readings[method][index])) for method in images]
+        row.insert(1, (overlay(before, masks[index * len(branches) : (index + 1) * len(branches)]), legend))
+        rows.append(row)
+    headings = [_PLAIN, "Mosaic's masks", *(f"After {method}" for method in images if method != _PLAIN)]
+    sheet(f'"{tour.PROMPT}", erasing {" and ".join(tour.TARGETS)}', headings, rows).save(path)
+    print(f"The sheet is {path}")
+    if failed:
+        raise ErasureError(f"{' and '.join(failed)} erased nothing.")
+
+
+def editor_url(client: Client) -> str:
+    """The editor, with the tour open. A first visit would otherwise cover it with the templates dialog."""
+    client.request("POST", "settings", json={"Comfy.TutorialCompleted": True})
+    return f"{client.url}/?template={_TEMPLATE}&source={PACK_NAME}"
+
+
+def run_demo(comfyui: Path, out: Path, serve: bool) -> None:
+    started, nodes = time.monotonic(), build_tour()
+    print("Starting ComfyUI...", flush=True)
+    with launch(comfyui, out / "comfyui") as client:
+        print(f"Training a Mapper and a LoRA for {' and '.join(tour.TARGETS)}, then drawing {tour.PROMPT!r}.")
+        print("The first run takes a few minutes. Later ones find the trained files.", flush=True)
+        _show(client.run(nodes.graph), nodes, out / "demo.png")
+        print(f"Done in {time.monotonic() - started:.0f} s.")
+        if serve:
+            url = editor_url(client)
+            print(f"The editor is at {url}\nPress Ctrl-C to stop it.", flush=True)
+            webbrowser.open(url)
+            while True:
+                time.sleep(1)

@@ -1,0 +1,74 @@
+"""Start a private ComfyUI, with this pack and the sandbox in it. ComfyUI's own folder is not written to."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from ..errors import ErasureError
+from ..sandbox import models
+from .client import Client
+
+PACK_NAME = "erasure-nodes"
+_PACK = Path(__file__).resolve().parents[2]
+_START_SECONDS = 180
+
+
+def _fetch_t5(home: Path) -> None:
+    path = home / "models" / "text_encoders" / models.T5_FILE
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        shutil.copyfile(models.download_t5(), partial)
+        partial.replace(path)
+
+
+def _furnish(home: Path) -> None:
+    """The pack is copied, since Windows lets few users make links."""
+    for name in ("input", "output", "user"):
+        (home / name).mkdir(parents=True, exist_ok=True)
+    pack = home / "custom_nodes" / PACK_NAME
+    shutil.rmtree(pack, ignore_errors=True)
+    for name in ("erasure", "nodes", "js", "example_workflows"):
+        shutil.copytree(_PACK / name, pack / name)
+    shutil.copy(_PACK / "__init__.py", pack)
+    _fetch_t5(home)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def launch(comfyui: Path, home: Path) -> Iterator[Client]:
+    """A server whose models, outputs and log are in `home`. It stops when the block ends."""
+    if not (comfyui / "main.py").is_file():
+        raise ErasureError(f"{comfyui} is not ComfyUI's folder: it has no main.py.")
+    home, port = home.resolve(), _free_port()
+    _furnish(home)
+    command = [
+        sys.executable, str(comfyui.resolve() / "main.py"), "--listen", "127.0.0.1", "--port", str(port),
+        "--base-directory", str(home), "--database-url", "sqlite:///:memory:", "--disable-api-nodes",
+        "--use-pytorch-cross-attention", *([] if torch.cuda.is_available() else ["--cpu"]),
+    ]  # fmt: skip
+    log = home / "comfyui.log"
+    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT) as process:
+        try:
+            client, deadline = Client(f"http://127.0.0.1:{port}"), time.monotonic() + _START_SECONDS
+            while process.poll() is None and time.monotonic() < deadline:
+                with suppress(ErasureError):
+                    client.request("GET", "queue")
+                    break
+                time.sleep(0.2)
+            else:
+                raise ErasureError(f"ComfyUI did not start. Its log is {log}.")
+            yield client
+        finally:
+            process.terminate()
