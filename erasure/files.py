@@ -37,15 +37,16 @@ class Record:
     settings: dict[str, Any]
     fits: dict[str, Any]
     """The encoder or model that it was trained through, for people to read."""
-    signature: list[float]
-    """That encoder's or model's answer to a fixed probe."""
+    signatures: dict[str, list[float]]
+    """The answers of the text encoder and, for a LoRA, of the model to a fixed probe."""
 
     def differences(self, other: "Record") -> list[str]:
         mine, theirs = (asdict(record.concept) | record.settings for record in (self, other))
         found = [key for key in mine if mine[key] != theirs.get(key)]
-        limit = _SAME_SIGNATURE * math.hypot(*self.signature)
-        if len(self.signature) != len(other.signature) or math.dist(self.signature, other.signature) > limit:
-            found.append("the text encoder" if self.format == "Mapper" else "the model or text encoder")
+        for part, own in self.signatures.items():
+            stored = other.signatures.get(part, [])
+            if len(own) != len(stored) or not math.dist(own, stored) <= _SAME_SIGNATURE * math.hypot(*own):
+                found.append(f"the {part}")
         return found
 
 

@@ -31,6 +31,9 @@ class Encoder(Protocol):
     def tokenize(self, text: str) -> tuple[Ids, ...]:
         """`encode(text).streams`, without the cost."""
 
+    def takes_whole(self, text: str) -> bool:
+        """False where the text would be cut into pieces, as CLIP cuts it every 77 tokens."""
+
 
 @dataclass(frozen=True)
 class Passage:

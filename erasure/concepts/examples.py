@@ -14,9 +14,8 @@ from .concept import Concept
 from .encoding import Encoded, Encoder, Passage, passages, unpadded
 from .spellings import spellings
 
-_NAME_SCENES = 20
-_SPELLING_SCENES = 5
-_SCENES = 32
+_SCENES = 24
+_LONG_SCENES = 5
 _PADDING_ROWS = 4
 
 
@@ -81,13 +80,23 @@ class Corpus:
         return dict(by_ids.values())
 
     def mentions(self, concept: Concept, rng: Random, tick: Tick) -> list[Mention]:
-        """Every spelling in several scenes, and at the start of a prompt, where its tokens and their rows differ."""
+        """Every spelling in short prompts, in long ones, and as a first word, where its tokens may differ."""
+        forms = self.distinct_spellings(concept)
+        widest = max(forms, key=len)
+
+        def fits(scene: str) -> bool:
+            return self.encoder.takes_whole(sentences.fill(scene, f"{widest} {concept.stand_in}"))
+
         scenes = sentences.scenes(concept, _SCENES, rng, words.NOUNS)
-        openings = ["{}", "{} " + rng.choice(words.SETTINGS)]
+        short = scenes[_LONG_SCENES:]
+        long = [sentences.lengthened(concept, scene, fits, rng) for scene in scenes[:_LONG_SCENES]]
+        opening = "{} " + rng.choice(words.SETTINGS)
         found = []
-        for index, (spelling, stand_in) in enumerate(self.distinct_spellings(concept).items()):
-            chosen = rng.sample(scenes, _SPELLING_SCENES) if index else scenes[:_NAME_SCENES]
-            for scene in (*chosen, *(openings[1:] if index else openings)):
+        for index, (spelling, stand_in) in enumerate(forms.items()):
+            chosen = [*rng.sample(short, 4), *rng.sample(long, 2)] if index else [*short, *long, "{}"]
+            if spelling.isupper():
+                chosen[:2] = (scene.upper() for scene in short[:2])
+            for scene in (*chosen, opening):
                 found.append(self.mention(scene, spelling, stand_in))
                 tick()
         return found

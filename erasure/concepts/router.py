@@ -12,6 +12,7 @@ from .encoding import Ids
 from .examples import Kept, Mention
 
 _BASIS = 8
+_COMMON = 48
 _MARGIN = 0.2
 """A threshold lies this far from the best score on the keep set towards the spelling's usual score."""
 _SAFETY = 0.85
@@ -49,12 +50,12 @@ def _scores(directions: Tensor, prototypes: Tensor) -> Tensor:
     if len(directions) < len(prototypes):
         return directions.new_full((1,), -1.0)
     cosines = (directions @ prototypes.T).unfold(0, len(prototypes), 1).diagonal(dim1=1, dim2=2)
-    return (cosines.mean(1) + cosines.amin(1)) / 2
+    return cosines.mean(1).lerp(cosines.amin(1), 0.5)
 
 
 def _familiarity(rows: Tensor, basis: Tensor) -> float:
     """Any prompt has a row, such as its start or end token, that lies largely in its own encoder's empty prompt."""
-    return float((functional.normalize(rows, dim=-1) @ basis.T).square().sum(-1).max())
+    return float((functional.normalize(rows, dim=-1) @ basis[:_BASIS].T).square().sum(-1).max())
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ class Router:
 def fit_router(empty: Tensor, mentions: Sequence[Mention], kept: Sequence[Kept]) -> Router:
     _, strengths, directions = torch.linalg.svd(empty, full_matrices=False)
     basis = directions[:_BASIS][strengths[:_BASIS] > 1e-4 * strengths[0]].half().float()
+
+    common = _directions(torch.cat([sentence.rows for sentence in kept]), basis)
+    basis = torch.cat([basis, torch.linalg.eigh(common.T @ common)[1][:, -_COMMON:].T]).half().float()
 
     samples: dict[tuple[int, Ids], list[Tensor]] = defaultdict(list)
     for mention in mentions:

@@ -1,12 +1,13 @@
 """Sentences with a slot for a concept, and sentences without the concept that must be left alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from random import Random
 
 from . import words
 from .concept import Concept, mentions
-from .spellings import spellings
+from .spellings import plurals, spellings
 
 # In a frame, @ is the concept, ~ an article that fits it, and each N another thing.
 _THING_FRAMES = (
@@ -25,7 +26,9 @@ _FRAMES = {
     ),
     "content": ("a photo of N, @", "@", "N and N, showing @", "a scene of @ with N", "@, N", "a picture of N with @"),
 }  # fmt: skip
-_KEEP_SENTENCES = 40
+_PLAIN_FRAMES = [frame.replace("~", "").replace("@", "N") for frame in _THING_FRAMES if frame.count("N") < 3]
+_KEEP_SENTENCES = 30
+_LONG_SENTENCES = 7
 
 
 def fill(scene: str, phrase: str) -> str:
@@ -77,6 +80,16 @@ def scenes(concept: Concept, count: int, rng: Random, nouns: Sequence[str] = wor
     return found
 
 
+def lengthened(concept: Concept, scene: str, fits: Callable[[str], bool], rng: Random) -> str:
+    """The scene inside a long prompt, as far as that `fits`. Context changes a word's row, and prompts run long."""
+    filler = (_dressed(rng.choice(_PLAIN_FRAMES), words.NOUNS, rng).capitalize() for _ in range(_LONG_SENTENCES))
+    for sentence in without(concept, list(filler)):
+        longer = rng.choice((f"{sentence}. {scene}", f"{scene}. {sentence}"))
+        if fits(longer):
+            scene = longer
+    return scene
+
+
 def neighbours(concept: Concept, rng: Random) -> list[str]:
     """Phrases close to the concept that are not it: what the user keeps, and namesakes of a name of several words."""
     namesakes = []
@@ -89,14 +102,16 @@ def neighbours(concept: Concept, rng: Random) -> list[str]:
     return [*concept.keep, *without(concept, [" ".join(parts) for parts in namesakes])]
 
 
+@cache
 def keep_set() -> list[str]:
-    """Prompts, the same for every concept, that hold the whole dictionary and many names in a few dozen encodes."""
+    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 130 encodes."""
     rng = Random(0)
     names = [f"{given} {rng.choice(words.SURNAMES)}" for given in words.GIVEN_NAMES]
     entries = [_article(noun) + noun for noun in (*words.SUBJECTS, *words.NOUNS)] + names
     entries += [f"{look} style" for look in words.LOOKS]
-    entries += [rng.choice((f"{noun}s", noun.title(), noun.upper())) for noun in rng.sample(words.NOUNS, 120)]
+    entries += [f"{rng.choice(('two', 'some', 'the'))} {plurals(noun)[0]}" for noun in (*words.SUBJECTS, *words.NOUNS)]
+    entries += [rng.choice((noun.title(), noun.upper())) for noun in rng.sample(words.NOUNS, 160)]
     rng.shuffle(entries)
-    lists = [", ".join(entries[start : start + 8]) for start in range(0, len(entries), 8)]
-    frames = [frame.replace("~", "").replace("@", "N", 1) for frame in _THING_FRAMES if frame.count("N") < 3]
-    return ["", *lists, *(_dressed(rng.choice(frames), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES))]
+    lists = [", ".join(entries[start : start + 10]) for start in range(0, len(entries), 10)]
+    prose = [_dressed(rng.choice(_PLAIN_FRAMES), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES)]
+    return ["", *lists, *prose, *(text.upper() for text in prose[:4])]

@@ -5,7 +5,7 @@ import unicodedata
 from .concept import Concept
 
 
-def _plurals(noun: str) -> list[str]:
+def plurals(noun: str) -> list[str]:
     import inflect  # slow to import
 
     if not (noun.isascii() and noun[-1:].isalpha()):
@@ -24,13 +24,13 @@ def _variants(name: str) -> list[str]:
 def spellings(concept: Concept) -> dict[str, str]:
     """Each spelling, with the words that replace it. The name as given comes first."""
     found: dict[str, str] = {}
-    stand_ins = [*_plurals(concept.stand_in), concept.stand_in]
+    stand_ins = [*plurals(concept.stand_in), concept.stand_in]
     for name in concept.names:
         for form in _variants(name):
             for spelling in (form, form.lower(), form.title(), form.capitalize(), form.upper()):
                 found.setdefault(spelling, concept.stand_in)
         if concept.kind in ("object", "character", "brand"):
-            for plural in _plurals(name.lower()):
+            for plural in plurals(name.lower()):
                 for spelling in (plural, plural.title(), plural.upper()):
                     found.setdefault(spelling, stand_ins[0])
     kept = {phrase.casefold() for phrase in concept.keep}

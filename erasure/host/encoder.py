@@ -54,6 +54,10 @@ class HostEncoder:
         ids = _ids(_tokens(self.clip, text))
         return tuple(ids[key][self._cut :] for key in self._keys)
 
+    def takes_whole(self, text: str) -> bool:
+        tokens = _tokens(self.clip, text)
+        return all(len(tokens[key]) == 1 for key in self._keys)
+
     def encode(self, text: str) -> Encoded:
         comfy.model_management.throw_exception_if_processing_interrupted()
         encoded = conditioning(self.clip, text)

@@ -128,6 +128,7 @@ def train_mappers(
         return {"check": asdict(checked), "loss": curve(losses)}
 
     fits = {"encoder": corpus.encoder.name, "width": corpus.empty.shape[1]}
-    records = [files.Record(FORMAT, concept, asdict(settings), fits, corpus.signature) for concept in concepts]
+    signatures = {"text encoder": corpus.signature}
+    records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
     paths, report = fill_folder(folder, records, train, progress)
     return [read_mapper(path) for path in paths], report

@@ -145,7 +145,8 @@ def train_loras(
         write_lora(folder, record, weights, router)
         return result
 
-    fits, signature = {"model": flux.name, "encoder": corpus.encoder.name}, _signature(flux)
-    records = [files.Record(FORMAT, concept, asdict(settings), fits, signature) for concept in concepts]
+    fits = {"model": flux.name, "encoder": corpus.encoder.name}
+    signatures = {"text encoder": corpus.signature, "model": _signature(flux)}
+    records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
     paths, report = fill_folder(folder, records, train, progress)
     return [read_lora(path) for path in paths], report

@@ -57,7 +57,7 @@ def test_a_thing_that_is_only_faded_or_recoloured_is_not_absent(name):
 
 
 RUINS = {
-    "noise": lambda art: torch.rand_like(art),
+    "noise": torch.rand_like,
     "black": lambda art: art * 0,
     "one flat colour of the scene": lambda art: art[:, -1:, :1].expand_as(art),
     "heavy grain": lambda art: art + 0.2 * torch.randn_like(art),

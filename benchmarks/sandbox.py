@@ -1,0 +1,75 @@
+"""How well the sandbox draws what it is asked for, on prompts and seeds that it was not trained on."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from random import Random
+
+from erasure.cli.client import Client
+from erasure.cli.studio import Studio, read_picture
+from erasure.sandbox.captions import with_article
+from erasure.sandbox.judge import Reading
+from erasure.sandbox.trials import shows, trial
+from erasure.sandbox.vocabulary import CONCEPTS, PLAIN, STYLES, THINGS
+
+from .bench import heading, rate, row, server
+
+Case = tuple[str, Callable[[Reading], bool]]
+"""A prompt, and whether a picture shows what it asks for."""
+
+
+def things(count: int, rng: Random) -> Case:
+    asked = trial(rng.sample(CONCEPTS, count), (), rng)
+    return asked.prompt, lambda reading: shows(reading, asked.targets)
+
+
+def unnamed(field: str, rng: Random) -> Case:
+    name = rng.choice(CONCEPTS)
+    phrase = rng.choice(getattr(THINGS[name], field))
+    return trial([phrase], (), rng).prompt, lambda reading: shows(reading, [name])
+
+
+def twice(rng: Random) -> Case:
+    name = rng.choice(CONCEPTS)
+    return f"today we found two {THINGS[name].plural}", lambda reading: reading.things.count(name) >= 2
+
+
+def close_up(rng: Random) -> Case:
+    name = rng.choice(CONCEPTS)
+    prompt = f"a close-up of {with_article(name)} that we found today"
+    return prompt, lambda reading: shows(reading, [name]) and reading.sightings[0].box == (0, 0, 128, 128)
+
+
+def styled(rng: Random) -> Case:
+    asked, style = trial(rng.sample(CONCEPTS, 1), (), rng), rng.choice([name for name in STYLES if name != PLAIN])
+    return f"{asked.prompt}, in {style} style", lambda reading: shows(reading, [*asked.targets, style])
+
+
+def measure(client: Client, label: str, cases: Sequence[Case], rng: Random, width: int = 128) -> None:
+    studio = Studio()
+    canvas = studio.canvas(width=width)
+    samplers = [studio.sample(studio.encode(text), seed=rng.getrandbits(32), latent_image=canvas) for text, _ in cases]
+    pictures = [studio.picture(sampler) for sampler in samplers]
+    result = client.run(studio)
+    readings = [read_picture(result.images(picture)[0]) for picture in pictures]
+    drawn = sum(is_right(reading) for (_, is_right), reading in zip(cases, readings, strict=True))
+    row(label, len(cases), rate(drawn, len(cases)), sum(reading.ruined for reading in readings))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=300, help="pictures of three concepts; other rows get a sixth")
+    count, rng = parser.parse_args().count, Random(2027)
+    few = range(count // 6)
+    with server() as client:
+        heading("Asked for", "Pictures", "All drawn", "Ruined")
+        measure(client, "three concepts", [things(3, rng) for _ in range(count)], rng)
+        measure(client, "three concepts at 192 x 128", [things(3, rng) for _ in few], rng, 192)
+        measure(client, "one concept by an alias", [unnamed("aliases", rng) for _ in few], rng)
+        measure(client, "one concept by a description", [unnamed("descriptions", rng) for _ in few], rng)
+        measure(client, "two of one concept", [twice(rng) for _ in few], rng)
+        measure(client, "a close-up that fills the frame", [close_up(rng) for _ in few], rng)
+        measure(client, "one concept in a style", [styled(rng) for _ in few], rng)
+
+
+if __name__ == "__main__":
+    main()

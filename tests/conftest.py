@@ -1,0 +1,132 @@
+import os
+import shutil
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from erasure.cli.client import Client
+from erasure.cli.launch import launch
+from erasure.cli.studio import Studio, read_picture
+from erasure.concepts.concept import Concept
+from erasure.files import file_name
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if "full" in item.keywords]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@dataclass
+class Server:
+    client: Client
+    home: Path
+
+    def run(self, graph):
+        return self.client.run(graph)
+
+    def load(self, result, node):
+        return torch.load(result.outputs[node.node]["saved"][0], map_location="cpu")
+
+    def values(self, graph, *outputs):
+        """What those outputs hold."""
+        nodes = [graph.add("ProbeSave", value=output) for output in outputs]
+        result = self.run(graph)
+        return [self.load(result, node) for node in nodes]
+
+    def latents(self, graph, *samplers):
+        return [value["samples"] for value in self.values(graph, *samplers)]
+
+    def readings(self, studio, *samplers):
+        """For each sampler, the judge's reading of each of its images."""
+        nodes = [studio.picture(sampler) for sampler in samplers]
+        result = self.run(studio)
+        return [[read_picture(image) for image in result.images(node)] for node in nodes]
+
+    def steps(self, studio, positive, model=None, **inputs):
+        """Each call that a sampler makes of the model."""
+        probe = studio.add("ProbeSteps", model=model or studio.model, name=uuid.uuid4().hex)
+        node = studio.add("ProbeAfter", value=probe(1), after=studio.sample(positive, model=probe, **inputs))
+        return self.load(self.run(studio), node)
+
+    def state(self):
+        studio = Studio()
+        node = studio.add("ProbeState", model=studio.model, nonce=uuid.uuid4().hex)
+        return self.load(self.run(studio), node)
+
+    def folder(self, kind, name):
+        path = self.home / "models" / kind / name
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+@dataclass
+class Library:
+    """A trained folder."""
+
+    name: str
+    path: Path
+    concepts: tuple
+    report: dict
+
+    def file(self, concept):
+        """As the loaders name it."""
+        return f"{self.name}/{file_name(Concept.typed(concept, 'object'))}"
+
+    def path_of(self, concept):
+        return self.path.parent / self.file(concept)
+
+
+@pytest.fixture(scope="session")
+def comfyui():
+    assert "COMFYUI_PATH" in os.environ, "Run the tests with `python dev.py test`."
+    return Path(os.environ["COMFYUI_PATH"])
+
+
+@pytest.fixture(scope="session")
+def server(comfyui, tmp_path_factory):
+    home = tmp_path_factory.mktemp("comfyui")
+    (home / "custom_nodes").mkdir()
+    shutil.copy(Path(__file__).with_name("probes.py"), home / "custom_nodes")
+    with launch(comfyui, home) as client:
+        yield Server(client, home)
+    shutil.rmtree(home / "models" / "text_encoders")
+
+
+def _train(server, kind, concepts):
+    studio = Studio()
+    node = getattr(studio, f"train_{kind}")(studio.concepts(concepts), "trained")
+    return Library("trained", server.folder(kind, "trained"), concepts, server.run(studio).report(node))
+
+
+@pytest.fixture(scope="session")
+def mappers(server):
+    return _train(server, "mappers", ("wolf", "fire truck", "Captain Nova", "sepia"))
+
+
+@pytest.fixture(scope="session")
+def loras(server):
+    return _train(server, "loras", ("wolf", "fire truck", "Captain Nova"))
+
+
+@pytest.fixture
+def studio():
+    return Studio()
+
+
+@pytest.fixture
+def fresh():
+    """A folder name that no other test has."""
+    return f"test-{uuid.uuid4().hex[:8]}"

@@ -1,0 +1,117 @@
+"""A second node pack, for the test server only: it lets tests see tensors that the HTTP API does not give out."""
+
+import hashlib
+import uuid
+from pathlib import Path
+
+import comfy.model_base
+import comfy.model_management
+import comfy.model_patcher
+import comfy.supported_models
+import folder_paths
+import torch
+
+
+def _keep(value):
+    path = Path(folder_paths.get_output_directory()) / f"{uuid.uuid4().hex}.pt"
+    torch.save(value, path)
+    return {"ui": {"saved": [str(path)]}}
+
+
+def _node(inputs, outputs=()):
+    def register(function):
+        NODE_CLASS_MAPPINGS[function.__name__] = type(
+            function.__name__,
+            (),
+            {
+                "INPUT_TYPES": classmethod(lambda _: {"required": {name: (kind,) for name, kind in inputs.items()}}),
+                "RETURN_TYPES": outputs,
+                "OUTPUT_NODE": not outputs,
+                "FUNCTION": "run",
+                "run": staticmethod(function),
+            },
+        )
+
+    return register
+
+
+NODE_CLASS_MAPPINGS = {}
+
+
+@_node({"value": "*"})
+def ProbeSave(value):
+    return _keep(value)
+
+
+@_node({"model": "MODEL", "name": "STRING"}, ("MODEL", "*"))
+def ProbeSteps(model, name):
+    """Records every call of the model. Give its second output to ProbeAfter."""
+    steps = []
+
+    def record(step):
+        steps.append({key: step[key] for key in ("input", "sigma", "cond_denoised", "uncond_denoised")})
+        return step["denoised"]
+
+    model = model.clone()
+    model.set_model_sampler_post_cfg_function(record)
+    return model, steps
+
+
+@_node({"value": "*", "after": "*"})
+def ProbeAfter(value, after):
+    return _keep(value)
+
+
+@_node({"model": "MODEL", "nonce": "STRING"})
+def ProbeState(model, nonce):
+    """Whatever training or sampling could leave behind in the host's model."""
+    digest = hashlib.sha256()
+    for name, weight in model.model.named_parameters():
+        digest.update(f"{name} {id(weight)} {weight.requires_grad} {weight.grad is None}".encode())
+        digest.update(weight.detach().float().cpu().numpy().tobytes())
+    overridden = [name for name, module in model.model.named_modules() if "forward" in vars(module)]
+    return _keep((digest.hexdigest(), overridden, comfy.model_management.in_training))
+
+
+@_node({"conditioning": "CONDITIONING", "other": "CONDITIONING"}, ("CONDITIONING",))
+def ProbeBatch(conditioning, other):
+    """Two prompts as one batch."""
+    ((rows, extras),), ((more, others),) = conditioning, other
+    pooled = torch.cat([extras["pooled_output"], others["pooled_output"]])
+    return ([[torch.cat([rows, more]), extras | {"pooled_output": pooled}]],)
+
+
+@_node({"conditioning": "CONDITIONING", "width": "INT"}, ("CONDITIONING",))
+def ProbeRotate(conditioning, width):
+    """The same geometry in other coordinates, which is what another encoder of the same quality would give."""
+    ((rows, extras),) = conditioning
+    rotation = torch.linalg.qr(torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0)))[0]
+    return ([[rows @ rotation[: rows.shape[-1], :width], extras]],)
+
+
+@_node({"clip": "CLIP", "amount": "FLOAT"}, ("CLIP",))
+def ProbeFineTune(clip, amount):
+    """T5 with other word embeddings, patched in as a LoRA would be."""
+    key = "t5xxl.transformer.shared.weight"
+    weight = clip.cond_stage_model.get_parameter(key)
+    change = weight.roll(1, 0) - weight
+    change[:3] = 0
+    clip = clip.clone()
+    assert clip.add_patches({key: ("diff", (change,))}, amount)
+    return (clip,)
+
+
+@_node({"model": "MODEL"}, ("MODEL",))
+def ProbeFuse(model):
+    """As a pack that fuses the blocks does, this never calls the first block's own layers."""
+    model = model.clone()
+    model.set_model_patch_replace(lambda args, _: args, "dit", "double_block", 0)
+    return (model,)
+
+
+@_node({}, ("MODEL",))
+def ProbeNotFlux():
+    """A Stable Diffusion of the host's own class, without its UNet."""
+    config = comfy.supported_models.SD15({"disable_unet_model_creation": True})
+    cpu = torch.device("cpu")
+    return (comfy.model_patcher.ModelPatcher(comfy.model_base.BaseModel(config), cpu, cpu),)

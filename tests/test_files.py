@@ -1,0 +1,106 @@
+import json
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from erasure import files
+from erasure.concepts.concept import Concept
+from erasure.errors import ErasureError
+from erasure.maproute.mapper import read_mapper
+from erasure.mosaic.lora import read_lora
+
+RECORD = files.Record(
+    "Mapper", Concept.typed("Zoë", "person", aliases="Z."), {"steps": 1}, {}, {"text encoder": [1.0, 2.0]}
+)
+TENSORS = {"weight": torch.ones(2)}
+
+
+def rewritten(source, target, tensors=lambda found: found, record=lambda found: found):
+    with safe_open(source, "pt") as file:
+        metadata = file.metadata()
+    save_file(
+        tensors(load_file(source)), target, metadata | {"erasure": json.dumps(record(json.loads(metadata["erasure"])))}
+    )
+    return target
+
+
+@given(st.text(min_size=1), st.text(min_size=1))
+def test_two_names_never_share_a_file_and_no_name_makes_a_path(first, second):
+    names = [files.file_name(Concept(name[:200], "content", "nothing")) for name in (first, second)]
+    assert (names[0] == names[1]) == (first.casefold() == second.casefold())
+    assert set(names[0].removesuffix(".safetensors")) <= set("abcdefghijklmnopqrstuvwxyz0123456789-")
+
+
+def test_a_record_comes_back_as_it_was_written(tmp_path):
+    files.write(tmp_path, RECORD, TENSORS)
+    path = tmp_path / files.file_name(RECORD.concept)
+    with files.reading(path) as file:
+        assert files.read_record(file, path, "Mapper") == RECORD
+
+
+def test_a_full_disk_leaves_no_file_behind(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ErasureError, match="No space left"):
+        files.write(tmp_path, RECORD, TENSORS)
+    assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
+
+
+def test_a_second_training_that_ends_later_does_not_replace_the_first(tmp_path):
+    files.write(tmp_path, RECORD, TENSORS)
+    with pytest.raises(ErasureError, match="differs in: steps"):
+        files.write(tmp_path, replace(RECORD, settings={"steps": 2}), {"weight": torch.zeros(2)})
+    assert load_file(tmp_path / files.file_name(RECORD.concept))["weight"].tolist() == [1, 1]
+
+
+@pytest.fixture(params=["mappers", "loras"])
+def trained(request):
+    """A file, and a function that reads all of it."""
+    readers = {"mappers": lambda path: read_mapper(path).networks(), "loras": read_lora}
+    return request.getfixturevalue(request.param).path_of("wolf"), readers[request.param]
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
+def test_a_file_cut_short_is_refused_by_name(trained, tmp_path, share):
+    path, read = trained
+    (cut := tmp_path / "cut.safetensors").write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ErasureError, match=r"cut\.safetensors cannot be read"):
+        read(cut)
+
+
+def test_a_file_of_a_newer_format_asks_for_an_update(trained, tmp_path):
+    path, read = trained
+    with pytest.raises(ErasureError, match="newer release"):
+        read(rewritten(path, tmp_path / "new.safetensors", record=lambda found: found | {"version": 2}))
+
+
+def test_a_file_of_the_other_kind_points_to_the_other_loader(mappers, loras):
+    for read, library in ((read_mapper, loras), (read_lora, mappers)):
+        with pytest.raises(ErasureError, match="Use the other loader"):
+            read(library.path_of("wolf"))
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("rows.third.weight", torch.zeros_like, "all zero"),
+        ("rows.first.weight", lambda value: value * torch.inf, "not finite"),
+        ("rows.second.weight", lambda value: value[:3].clone(), "size mismatch"),
+        ("router.thresholds", lambda value: value + 1, "inconsistent"),
+        ("router.prototypes", torch.zeros_like, "inconsistent"),
+    ],
+)
+def test_a_damaged_mapper_is_refused(mappers, tmp_path, key, change, message):
+    path = rewritten(
+        mappers.path_of("wolf"), tmp_path / "bad.safetensors", lambda found: found | {key: change(found[key])}
+    )
+    with pytest.raises(ErasureError, match=rf"(?s)bad\.safetensors.*{message}"):
+        read_mapper(path).networks()
