@@ -3,11 +3,10 @@
 import hashlib
 import json
 import math
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,16 @@ from filelock import FileLock
 from torch import Tensor
 
 from .concepts.concept import Concept
+from .disk import write_whole, writing_to
 from .errors import ErasureError
 
 SUFFIX = ".safetensors"
 VERSIONS = {"Mapper": 1, "LoRA": 1}
 MAX_BYTES = 4 << 30
+TEXT_ENCODER = "text encoder"
 
 _RECORD = "erasure"
+_DAMAGE = (OSError, safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 _SAME_SIGNATURE = 0.02
 """Rounding on another device moves a signature less than this; another model or encoder moves it more."""
 
@@ -39,46 +41,59 @@ class Record:
     """The encoder or model that it was trained through, for people to read."""
     signatures: dict[str, list[float]]
     """The answers of the text encoder and, for a LoRA, of the model to a fixed probe."""
+    sentences: list[Sequence[str]] = field(default_factory=list)
+    """Scenes, each with a name for its slot, on which a Mapper is known to work."""
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "Record":
+        concept: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in fields["concept"].items()
+        }
+        return cls(**{**fields, "concept": Concept(**concept)})
 
     def differences(self, other: "Record") -> list[str]:
         mine, theirs = (asdict(record.concept) | record.settings for record in (self, other))
         found = [key for key in mine if mine[key] != theirs.get(key)]
         for part, own in self.signatures.items():
-            stored = other.signatures.get(part, [])
-            if len(own) != len(stored) or not math.dist(own, stored) <= _SAME_SIGNATURE * math.hypot(*own):
+            if not close(own, other.signatures.get(part, []), _SAME_SIGNATURE):
                 found.append(f"the {part}")
         return found
+
+
+def close(first: Sequence[float], second: Sequence[float], share: float) -> bool:
+    return len(first) == len(second) and math.dist(first, second) <= share * math.hypot(*first)
+
+
+def digest(lines: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
 
 
 def file_name(concept: Concept) -> str:
     """Safe on every system. The digest keeps apart names that differ only in what had to be dropped."""
     name = concept.name.casefold()
     slug = re.sub(r"[^a-z0-9]+", "-", name)[:48].strip("-") or "concept"
-    return f"{slug}-{hashlib.sha256(name.encode()).hexdigest()[:8]}{SUFFIX}"
+    return f"{slug}-{digest([name])}{SUFFIX}"
+
+
+@contextmanager
+def blamed(path: Path) -> Iterator[None]:
+    """Whatever goes wrong while the file is read becomes an error that names it."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ErasureError(f"{path.name} is over {MAX_BYTES >> 30} GB, too large for a Mapper or a LoRA.")
+        yield
+    except ErasureError:
+        raise
+    except _DAMAGE as error:
+        raise ErasureError(f"{path.name} cannot be read ({error}). Copy it again, or delete it and retrain.") from error
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[Any]:
-    """The open file. Whatever goes wrong while it is read becomes an error that names it."""
-    try:
-        if path.suffix.lower() != SUFFIX:
-            raise ErasureError(f"{path.name} is not a safetensors file. Convert it, or move it out of the folder.")
-        if path.stat().st_size > MAX_BYTES:
-            raise ErasureError(f"{path.name} is over {MAX_BYTES >> 30} GB, too large for a Mapper or a LoRA.")
-        with safetensors.safe_open(path, "pt") as file:
-            yield file
-    except ErasureError:
-        raise
-    except (
-        OSError,
-        safetensors.SafetensorError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-    ) as error:
-        raise ErasureError(f"{path.name} cannot be read ({error}). Copy it again, or delete it and retrain.") from error
+    if path.suffix.lower() != SUFFIX:
+        raise ErasureError(f"{path.name} is not a safetensors file. Convert it, or move it out of the folder.")
+    with blamed(path), safetensors.safe_open(path, "pt") as file:
+        yield file
 
 
 def finite(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -98,11 +113,8 @@ def read_record(file: Any, path: Path, expected: str) -> Record | None:
         raise ErasureError(f"{path.name} is a {fields['format']}, not a {expected}. Use the other loader.")
     if fields.pop("version") > VERSIONS[expected]:
         raise ErasureError(f"{path.name} was written by a newer release of this pack. Update the pack.")
-    concept: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in fields["concept"].items()
-    }
     try:
-        return Record(**fields | {"concept": Concept(**concept)})
+        return Record.from_fields(fields)
     except ErasureError as error:
         raise ValueError(str(error)) from error
 
@@ -126,35 +138,17 @@ def untrained(folder: Path, records: Sequence[Record]) -> list[Record]:
     """What is still to train. Clashes and an unwritable folder come to light here, before any work is done."""
     pending = [record for record in records if not is_trained(folder / file_name(record.concept), record)]
     if pending:
-        with _locked(folder):
+        with writing_to(folder), FileLock(folder / ".lock"):
             pass
     return pending
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            yield
-    except OSError as error:
-        raise ErasureError(f"Cannot write to the folder {folder} ({error.strerror}).") from error
-
-
-def write(folder: Path, record: Record, tensors: Mapping[str, Tensor], extra: Mapping[str, str] | None = None) -> None:
+def write(folder: Path, record: Record, tensors: Mapping[str, Tensor], extra: Mapping[str, str] | None = None) -> Path:
     """Write the whole file or none of it, and never over another."""
     path = folder / file_name(record.concept)
     metadata = {_RECORD: json.dumps({"version": VERSIONS[record.format], **asdict(record)}), **(extra or {})}
     data = safetensors.torch.save({key: value.detach().cpu().contiguous() for key, value in tensors.items()}, metadata)
-    partial = folder / ".partial"
-    with _locked(folder):
-        if is_trained(path, record):  # another server finished the same concept meanwhile
-            return
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with writing_to(folder), FileLock(folder / ".lock"):
+        if not is_trained(path, record):  # another server may have finished the same concept meanwhile
+            write_whole(path, data)
+    return path

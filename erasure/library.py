@@ -6,15 +6,17 @@ from statistics import fmean
 from typing import Any
 
 from . import files
+from .errors import ConceptError, ErasureError
 from .progress import Progress, part
 
-_CURVE_POINTS = 40
+_CURVE_POINTS = 16
 
 
-def curve(losses: Sequence[float]) -> list[float]:
+def curve(losses: Sequence[float], units: Sequence[float] = ()) -> list[float]:
     """A loss curve short enough for a report."""
     stride = -(-len(losses) // _CURVE_POINTS)
-    return [float(f"{fmean(losses[start : start + stride]):.4g}") for start in range(0, len(losses), stride)]
+    bins = [slice(start, start + stride) for start in range(0, len(losses), stride)]
+    return [float(f"{fmean(losses[one]) / (fmean(units[one] or [1]) or 1):.4g}") for one in bins]
 
 
 def fill_folder(
@@ -25,9 +27,17 @@ def fill_folder(
 ) -> tuple[list[Path], dict[str, Any]]:
     """Call `train`, which writes the file, for each record that the folder lacks. Gives every path, and the report."""
     pending = files.untrained(folder, records)
-    results = {}
+    results, failures = {}, []
     for index, record in enumerate(pending):
-        results[record.concept.name] = train(record, part(progress, index / len(pending), (index + 1) / len(pending)))
+        try:
+            results[record.concept.name] = train(
+                record, part(progress, index / len(pending), (index + 1) / len(pending))
+            )
+        except ConceptError as error:  # one name must not cost a night's run the others
+            failures.append(str(error))
+    if failures:
+        saved = f"{len(records) - len(failures)} of {len(records)} concepts are saved, and a rerun skips them."
+        raise ErasureError("\n".join([*failures, *[saved] * (len(records) > 1)]))
     paths = {record.concept.name: folder / files.file_name(record.concept) for record in records}
     return list(paths.values()), {
         "trained": list(results),

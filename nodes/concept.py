@@ -1,11 +1,17 @@
 """Name what to erase."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import DEFAULT_REPLACEMENTS, KINDS, NOTHING, Concept, require_distinct
+from ..erasure.concepts.table import read_concepts
+from ..erasure.errors import ErasureError
+from ..erasure.host import folders
 from .sockets import CATEGORY, Concepts
+
+_FROM_TABLE = "from the table"
 
 
 def _lines(name: str, tooltip: str, advanced: bool = False) -> io.Input:
@@ -51,4 +57,45 @@ class ErasureConcept(io.ComfyNode):
     def execute(cls, concepts: Sequence[Concept] = (), **fields: str) -> io.NodeOutput:
         chain = (*concepts, Concept.typed(**fields))
         require_distinct((concept.name for concept in chain), "Remove one of the nodes that name it.")
+        return io.NodeOutput(chain)
+
+
+class ErasureConceptTable(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureConceptTable",
+            display_name="Concepts from a Table",
+            category=CATEGORY,
+            description="Reads any number of concepts from a CSV or TSV file in the input folder, one a row.",
+            search_aliases=["csv", "spreadsheet", "blocklist", "concept list"],
+            inputs=[
+                io.Combo.Input(
+                    "file",
+                    options=folders.inputs((".csv", ".tsv", ".txt")),
+                    tooltip="Its columns: name, kind, and if you like replacement, aliases, keep and scenes.",
+                ),
+                io.Combo.Input(
+                    "kind", options=[_FROM_TABLE, *KINDS], optional=True, tooltip="The kind of the rows that give none."
+                ),
+                Concepts.Input("concepts", optional=True, tooltip="Concepts to add these to."),
+            ],
+            outputs=[Concepts.Output("concepts", display_name="concepts", tooltip="The earlier concepts and these.")],
+        )
+
+    @classmethod
+    def validate_inputs(cls, file: str | None) -> bool | str:
+        try:
+            return file is None or bool(folders.input_file(str(file)))
+        except ErasureError as error:
+            return str(error)
+
+    @classmethod
+    def fingerprint_inputs(cls, file: str | None = None, **_: Any) -> object:
+        return folders.fingerprint(folders.INPUT, file)
+
+    @classmethod
+    def execute(cls, file: str, kind: str = _FROM_TABLE, concepts: Sequence[Concept] = ()) -> io.NodeOutput:
+        chain = (*concepts, *read_concepts(folders.input_file(file), "" if kind == _FROM_TABLE else kind))
+        require_distinct((concept.name for concept in chain), "Name it in one place only.")
         return io.NodeOutput(chain)

@@ -6,11 +6,15 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import Concept, require_distinct
+from ..erasure.concepts.table import read_keep
+from ..erasure.errors import ErasureError
 from ..erasure.host import encoder, folders
 from ..erasure.host.progress import progress_bar
-from ..erasure.maproute.mapper import Mapper, read_mapper
+from ..erasure.maproute import clip_aided
+from ..erasure.maproute.mapper import Mapper
+from ..erasure.maproute.mapper_file import CHECKPOINTS, read_mapper
 from ..erasure.maproute.routing import Conditioning, map_route
-from ..erasure.maproute.training import MapperSettings, train_mappers
+from ..erasure.maproute.training import METHODS, MapperSettings, train_mappers
 from . import sockets
 from .library import LoaderNode, TrainingNode
 from .sockets import CATEGORY, Mappers
@@ -21,6 +25,7 @@ class ErasureTrainMappers(TrainingNode):
 
     @classmethod
     def define_schema(cls) -> io.Schema:
+        usual = ", ".join(f"{method}: {steps:,}" for method, steps in METHODS.items())
         return io.Schema(
             node_id="ErasureTrainMappers",
             display_name="Train Mappers",
@@ -35,13 +40,27 @@ class ErasureTrainMappers(TrainingNode):
                 io.Int.Input(
                     "steps",
                     default=MapperSettings.steps,
-                    min=1,
-                    max=100_000,
+                    min=0,
+                    max=1_000_000,
                     optional=True,
                     advanced=True,
-                    tooltip="Optimiser steps for each concept.",
+                    tooltip=f"Optimiser steps for each concept. 0 is the method's own number ({usual}).",
                 ),
                 sockets.seed_input(MapperSettings.seed),
+                io.String.Input(
+                    "keep_file",
+                    default="",
+                    optional=True,
+                    advanced=True,
+                    tooltip="A text file in the input folder with more words and names to leave alone, one a line.",
+                ),
+                io.Combo.Input(
+                    "method",
+                    options=list(METHODS),
+                    optional=True,
+                    advanced=True,
+                    tooltip="paper: MapRoute as published, for comparison. It is slow, and does not erase on T5.",
+                ),
             ],
             outputs=[
                 Mappers.Output(
@@ -53,15 +72,18 @@ class ErasureTrainMappers(TrainingNode):
 
     @classmethod
     def execute(
-        cls, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = MapperSettings.seed, **settings: Any
-    ) -> io.NodeOutput:
-        path, chosen = folders.training_folder(cls.KIND, folder), MapperSettings(seed=variation, **settings)
+        cls, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = MapperSettings.seed,
+        keep_file: str = "", **settings: Any,
+    ) -> io.NodeOutput:  # fmt: skip
+        keep = read_keep(folders.input_file(keep_file)) if keep_file.strip() else ()
+        path, chosen = folders.training_folder(cls.KIND, folder), MapperSettings(seed=variation, keep=keep, **settings)
         mappers, report = train_mappers(concepts, encoder.corpus(clip), path, chosen, progress_bar())
         return sockets.with_report(mappers, report=report)
 
 
 class ErasureMapperLoader(LoaderNode):
     KIND = folders.MAPPERS
+    SUFFIXES = (*LoaderNode.SUFFIXES, *CHECKPOINTS)
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -98,6 +120,15 @@ class ErasureMapRoute(io.ComfyNode):
                 io.Clip.Input(
                     "clip", optional=True, tooltip="The prompt's encoder. Each Mapper is then checked on it, once."
                 ),
+                io.Int.Input(
+                    "top_k",
+                    default=0,
+                    min=0,
+                    max=100,
+                    optional=True,
+                    advanced=True,
+                    tooltip="0: every concept that is present. Above 0: the paper's routing, which needs clip.",
+                ),
             ],
             outputs=[
                 io.Conditioning.Output(tooltip="The prompt without the concepts."),
@@ -106,8 +137,13 @@ class ErasureMapRoute(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, conditioning: Conditioning, mappers: Sequence[Mapper], clip: Any = None) -> io.NodeOutput:
+    def execute(
+        cls, conditioning: Conditioning, mappers: Sequence[Mapper], clip: Any = None, top_k: int = 0
+    ) -> io.NodeOutput:
         if clip is not None:
-            encoder.verify(clip, mappers)
-        mapped, report = map_route(conditioning, mappers)
+            clip_aided.verify(encoder.corpus(clip), mappers, progress_bar())
+        elif top_k:
+            raise ErasureError("top_k compares the prompt with each concept's encoded name. Connect clip.")
+        papers = clip_aided.top_k(encoder.corpus(clip), mappers, top_k) if top_k else None
+        mapped, report = map_route(conditioning, mappers, papers)
         return sockets.with_report(mapped, report=report)

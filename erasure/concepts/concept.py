@@ -41,9 +41,10 @@ def _unique(phrases: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(phrase for phrase in phrases if phrase))
 
 
-def mentions(text: str, phrase: str) -> bool:
-    """Whether the phrase stands in the text as whole words, in any letter case."""
-    return re.search(rf"(?<!\w){re.escape(phrase.casefold())}(?!\w)", text.casefold()) is not None
+def naming(phrases: Iterable[str]) -> re.Pattern[str]:
+    """Finds any of the phrases, as whole words, in case-folded text."""
+    choices = "|".join(sorted({re.escape(phrase.casefold()) for phrase in phrases}))
+    return re.compile(rf"(?<!\w)({choices})(?!\w)")
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Concept:
         if self.kind not in KINDS:
             return f"kind is {self.kind!r}; choose one of {', '.join(KINDS)}."
         for name in self.names:
-            if mentions(self.replacement, name):
+            if naming([name]).search(self.replacement.casefold()):
                 return f"the replacement {self.replacement!r} would bring {name!r} back. Choose another replacement."
             if name.casefold() in map(str.casefold, self.keep):
                 return f"{name!r} is to be both erased and kept. Take it out of keep."

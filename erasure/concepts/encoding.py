@@ -1,9 +1,10 @@
-"""What training needs of a text encoder, and how a phrase is found among its rows."""
+"""What training needs of a text encoder, and how words are found among its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from .sentences import fill
@@ -25,21 +26,27 @@ class Encoded:
 
 class Encoder(Protocol):
     name: str
+    device: torch.device
+    lanes: tuple[tuple[slice, ...], ...]
+    """For each stream, the channels of each model that writes into its rows. SDXL's two can be given two prompts."""
 
-    def encode(self, text: str) -> Encoded: ...
+    def encode(self, text: str, lean: bool = False) -> Encoded:
+        """`lean` leaves out most of the padding, which is most of the cost."""
 
     def tokenize(self, text: str) -> tuple[Ids, ...]:
         """`encode(text).streams`, without the cost."""
+
+    def common_words(self) -> Sequence[str]:
+        """Several thousand words that prompts use."""
 
     def takes_whole(self, text: str) -> bool:
         """False where the text would be cut into pieces, as CLIP cuts it every 77 tokens."""
 
 
 @dataclass(frozen=True)
-class Passage:
-    """One stream of an encoded sentence. Rows `start:stop` are the phrase in its slot; from `end` on it is padding."""
+class Slot:
+    """Tokens `start:stop` of one stream are the phrase in a scene's slot; from `end` on it is padding."""
 
-    rows: Tensor
     phrase: Ids
     start: int
     stop: int
@@ -58,21 +65,23 @@ def _shared(first: Ids, second: Ids) -> int:
     return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
 
 
-def _span(ids: Ids, blanks: Sequence[Ids]) -> tuple[int, int]:
+def _slot(ids: Ids, blanks: Sequence[Ids]) -> Slot:
     """Where `ids` differs from the same sentence with other words in its slot."""
     start = min(_shared(ids, blank) for blank in blanks)
     stop = start
     for blank in blanks:
         own, other = unpadded(ids, blank[-1:]), unpadded(blank, ids[-1:])
         stop = max(stop, len(own) - _shared(own[::-1], other[::-1]))
-    return start, stop
+    return Slot(ids[start:stop], start, stop, len(unpadded(ids)))
 
 
-def passages(encoder: Encoder, encoded: Encoded, scene: str, phrase: str) -> list[Passage]:
-    """Find the phrase in each stream of `encoded`, which is the scene with that phrase in its slot."""
-    blanks = [encoder.tokenize(fill(scene, word)) for word in ("this", "some")]
-    found = []
-    for rows, ids, *others in zip(encoded.split(), encoded.streams, *blanks, strict=True):
-        start, stop = _span(ids, others)
-        found.append(Passage(rows, ids[start:stop], start, stop, len(unpadded(ids))))
-    return found
+def slots(encoder: Encoder, scene: str, phrase: str) -> tuple[Slot, ...]:
+    """Where the phrase is in each stream, when it stands in the scene."""
+    own, *blanks = (encoder.tokenize(fill(scene, word)) for word in (phrase, "this", "some"))
+    return tuple(_slot(ids, others) for ids, *others in zip(own, *blanks, strict=True))
+
+
+def tokens_before(encoder: Encoder, text: str, place: int) -> list[int]:
+    """For each stream, how many tokens of the text come before the word boundary at character `place`."""
+    cut = encoder.tokenize(f"{text[:place].rstrip()} this".strip())
+    return [*map(_shared, encoder.tokenize(text), cut)]

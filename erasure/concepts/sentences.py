@@ -6,7 +6,7 @@ from functools import cache
 from random import Random
 
 from . import words
-from .concept import Concept, mentions
+from .concept import Concept, naming
 from .spellings import plurals, spellings
 
 # In a frame, @ is the concept, ~ an article that fits it, and each N another thing.
@@ -27,7 +27,9 @@ _FRAMES = {
     "content": ("a photo of N, @", "@", "N and N, showing @", "a scene of @ with N", "@, N", "a picture of N with @"),
 }  # fmt: skip
 _PLAIN_FRAMES = [frame.replace("~", "").replace("@", "N") for frame in _THING_FRAMES if frame.count("N") < 3]
-_KEEP_SENTENCES = 30
+UNSPACED = ("{} in a park", 'a poster of "{}" on a wall', "outdoors,{},sunny day")
+"""With no space before it, a word may be cut into other tokens."""
+_KEEP_SENTENCES = 40
 _LONG_SENTENCES = 7
 
 
@@ -55,8 +57,8 @@ def _dressed(frame: str, companions: Sequence[str], rng: Random) -> str:
 
 def without(concept: Concept, phrases: Sequence[str]) -> list[str]:
     """The phrases that do not name the concept."""
-    names = {spelling.casefold() for spelling in spellings(concept)}
-    return [phrase for phrase in phrases if not any(mentions(phrase, name) for name in names)]
+    named = naming(spellings(concept))
+    return [phrase for phrase in phrases if not named.search(phrase.casefold())]
 
 
 def scenes(concept: Concept, count: int, rng: Random, nouns: Sequence[str] = words.SUBJECTS) -> list[str]:
@@ -90,28 +92,47 @@ def lengthened(concept: Concept, scene: str, fits: Callable[[str], bool], rng: R
     return scene
 
 
-def neighbours(concept: Concept, rng: Random) -> list[str]:
-    """Phrases close to the concept that are not it: what the user keeps, and namesakes of a name of several words."""
-    namesakes = []
+def namesakes(concept: Concept, rng: Random) -> list[str]:
+    """Phrases that share all but the first or the last word with a name of several."""
+    found = []
     for name in concept.names[:4]:
         first, *middle, last = name.split() if " " in name else (name, "")
         if last:
             heads, tails = (words.GIVEN_NAMES, words.SURNAMES) if name.istitle() else (words.ADJECTIVES, words.SUBJECTS)
             for _ in range(2):
-                namesakes += [(rng.choice(heads), *middle, last), (first, *middle, rng.choice(tails))]
-    return [*concept.keep, *without(concept, [" ".join(parts) for parts in namesakes])]
+                found += [(rng.choice(heads), *middle, last), (first, *middle, rng.choice(tails))]
+    return without(concept, [" ".join(parts) for parts in found])
+
+
+def person_names() -> list[str]:
+    return [f"{given} {surname}" for given in words.GIVEN_NAMES for surname in words.SURNAMES[len(given) :: 8]]
+
+
+def packed(entries: Sequence[str], size: int = 10) -> list[str]:
+    """Many entries to a prompt serve as well as one each."""
+    return [", ".join(entries[start : start + size]) for start in range(0, len(entries), size)]
 
 
 @cache
 def keep_set() -> list[str]:
-    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 130 encodes."""
+    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 190 encodes."""
     rng = Random(0)
     names = [f"{given} {rng.choice(words.SURNAMES)}" for given in words.GIVEN_NAMES]
     entries = [_article(noun) + noun for noun in (*words.SUBJECTS, *words.NOUNS)] + names
     entries += [f"{look} style" for look in words.LOOKS]
     entries += [f"{rng.choice(('two', 'some', 'the'))} {plurals(noun)[0]}" for noun in (*words.SUBJECTS, *words.NOUNS)]
     entries += [rng.choice((noun.title(), noun.upper())) for noun in rng.sample(words.NOUNS, 160)]
+    # From these the lens learns a word that goes on from one that merely has no space before it.
+    compounds = ["".join(rng.sample(words.NOUNS, 2)) for _ in range(160)]
+    entries += [rng.choice((word, f"a {word}", word.title())) for word in compounds]
+    for noun in rng.sample([*words.NOUNS, *words.SURNAMES], 160):
+        entries.append(
+            rng.choice(('"{}"', "{1},{0}", "{1}-{0}", "{}'s {}", "{1}/{0}")).format(noun, rng.choice(words.NOUNS))
+        )
+    entries += [
+        f"{rng.choice((noun.title(), noun.lower()))}s" for noun in (*rng.sample(words.NOUNS, 40), *words.SURNAMES)
+    ]
     rng.shuffle(entries)
-    lists = [", ".join(entries[start : start + 10]) for start in range(0, len(entries), 10)]
+    lists = packed(entries)
     prose = [_dressed(rng.choice(_PLAIN_FRAMES), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES)]
     return ["", *lists, *prose, *(text.upper() for text in prose[:4])]

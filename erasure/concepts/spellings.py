@@ -1,6 +1,7 @@
 """The forms in which a concept's names turn up in prompts."""
 
 import unicodedata
+from functools import lru_cache
 
 from .concept import Concept
 
@@ -21,17 +22,26 @@ def _variants(name: str) -> list[str]:
     return forms + [form.replace("-", joint) for form in forms for joint in (" ", "")]
 
 
+def letter_cases(phrase: str) -> list[str]:
+    return [phrase, phrase.lower(), phrase.title(), phrase.capitalize(), phrase.upper()]
+
+
+@lru_cache(maxsize=16)
 def spellings(concept: Concept) -> dict[str, str]:
     """Each spelling, with the words that replace it. The name as given comes first."""
     found: dict[str, str] = {}
-    stand_ins = [*plurals(concept.stand_in), concept.stand_in]
+    many = [*plurals(concept.stand_in), concept.stand_in][0]
     for name in concept.names:
         for form in _variants(name):
-            for spelling in (form, form.lower(), form.title(), form.capitalize(), form.upper()):
-                found.setdefault(spelling, concept.stand_in)
-        if concept.kind in ("object", "character", "brand"):
-            for plural in plurals(name.lower()):
-                for spelling in (plural, plural.title(), plural.upper()):
-                    found.setdefault(spelling, stand_ins[0])
+            found |= {spelling: concept.stand_in for spelling in letter_cases(form) if spelling not in found}
+        if len(parts := name.replace("-", " ").split()) > 1:
+            tags = ("".join(parts), "".join(parts).lower(), "_".join(parts).lower(), "-".join(parts))
+            found |= {tag: concept.stand_in for tag in tags if tag not in found}
+        endings = plurals(name.lower())
+        if endings and name[0].isupper() and not name.endswith("s"):
+            endings += [f"{name}s", *[f"{name}esque"] * (concept.kind == "style")]  # "Batmans", and not only "Batmen"
+        for form in endings:
+            same = name[:-1] + form[len(name) - 1 :] if form.lower().startswith(name[:-1].lower()) else form
+            found |= {one: many for one in (same, form.lower(), form.title(), form.upper()) if one not in found}
     kept = {phrase.casefold() for phrase in concept.keep}
     return {spelling: stand_in for spelling, stand_in in found.items() if spelling.casefold() not in kept}

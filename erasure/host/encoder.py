@@ -1,24 +1,30 @@
 """ComfyUI's CLIP object as an `Encoder`."""
 
-from collections.abc import Sequence
+import json
+import re
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet, proxy
+from weakref import WeakKeyDictionary, proxy
 
 import comfy.model_management
+import comfy.sd1_clip
 
-from ..concepts.encoding import Encoded, Ids
+from ..concepts.encoding import Encoded, Ids, unpadded
 from ..concepts.examples import Corpus
 from ..errors import ErasureError
-from ..maproute.check import check
-from ..maproute.mapper import Mapper
 
 _CORPORA: WeakKeyDictionary[Any, Corpus] = WeakKeyDictionary()
-_VERIFIED: WeakKeyDictionary[Any, WeakSet[Mapper]] = WeakKeyDictionary()
 
 
-def _tokens(clip: Any, text: str) -> dict[str, Any]:
+_LEAN_PADDING = 12
+_COMMON_WORDS = 16_000
+_CLIP_L, _CLIP_G = slice(0, 768), slice(768, 2048)
+
+
+def _tokens(clip: Any, text: str, **options: Any) -> dict[str, Any]:
     """The host would read a bare parenthesis as a prompt weight."""
-    return clip.tokenize(text.replace("(", "\\(").replace(")", "\\)"))
+    return clip.tokenize(text.replace("(", "\\(").replace(")", "\\)"), **options)
 
 
 def conditioning(clip: Any, text: str) -> dict[str, Any]:
@@ -35,7 +41,11 @@ class HostEncoder:
     def __init__(self, clip: Any) -> None:
         self.clip = clip
         self.name = "+".join(clip.tokenize(""))
+        self.tokenize = lru_cache(64)(self._tokenize)
+        self.device = clip.patcher.load_device
         self._keys, self._cut = self._layout()
+        side_by_side = {"l", "g"} <= clip.tokenize("").keys() and self.encode("a").rows.shape[1] >= _CLIP_G.stop
+        self.lanes = tuple((_CLIP_L, _CLIP_G) if side_by_side and key == "l" else (slice(None),) for key in self._keys)
 
     def _layout(self) -> tuple[list[str], int]:
         """Whose tokens the rows are, and how many at the start have no row."""
@@ -50,20 +60,36 @@ class HostEncoder:
             return [key], len(ids[key]) - rows
         raise ErasureError(f"The text encoder {self.name} is not supported: its rows cannot be matched to its tokens.")
 
-    def tokenize(self, text: str) -> tuple[Ids, ...]:
-        ids = _ids(_tokens(self.clip, text))
+    def _streams(self, tokens: dict[str, Any]) -> tuple[Ids, ...]:
+        ids = _ids(tokens)
         return tuple(ids[key][self._cut :] for key in self._keys)
+
+    def _tokenize(self, text: str) -> tuple[Ids, ...]:
+        return self._streams(_tokens(self.clip, text))
+
+    @staticmethod
+    def common_words() -> list[str]:
+        """From the host's CLIP vocabulary, which lists the words of image captions by their frequency."""
+        vocabulary = json.loads((Path(comfy.sd1_clip.__file__).with_name("sd1_tokenizer") / "vocab.json").read_bytes())
+        tokens = sorted(vocabulary, key=vocabulary.get)
+        return [word[1] for token in tokens if (word := re.fullmatch(r"([a-z]{3,})</w>", token))][:_COMMON_WORDS]
 
     def takes_whole(self, text: str) -> bool:
         tokens = _tokens(self.clip, text)
         return all(len(tokens[key]) == 1 for key in self._keys)
 
-    def encode(self, text: str) -> Encoded:
+    def encode(self, text: str, lean: bool = False) -> Encoded:
         comfy.model_management.throw_exception_if_processing_interrupted()
-        encoded = conditioning(self.clip, text)
+        tokens = _tokens(self.clip, text)
+        if lean:
+            lengths = {key: min(len(ids), len(unpadded(ids)) + _LEAN_PADDING) for key, ids in _ids(tokens).items()}
+            # CLIP is always filled to 77 tokens, and has no positions past them.
+            options = {f"{key}_min_length": size for key, size in lengths.items() if len(tokens[key]) == 1}
+            tokens = _tokens(self.clip, text, tokenizer_options=options)
+        encoded = self.clip.encode_from_tokens(tokens, return_dict=True)
         pooled = encoded.get("pooled_output")
         rows = encoded["cond"][0].float().cpu()
-        return Encoded(rows, None if pooled is None else pooled[0].float().cpu(), self.tokenize(text))
+        return Encoded(rows, None if pooled is None else pooled[0].float().cpu(), self._streams(tokens))
 
 
 def corpus(clip: Any) -> Corpus:
@@ -71,15 +97,3 @@ def corpus(clip: Any) -> Corpus:
     if clip not in _CORPORA:
         _CORPORA[clip] = Corpus(HostEncoder(proxy(clip)))
     return _CORPORA[clip]
-
-
-def verify(clip: Any, mappers: Sequence[Mapper]) -> None:
-    """Tell a fine-tuned encoder from the Mappers' own, which the conditioning alone cannot. Once for each pair."""
-    verified = _VERIFIED.setdefault(clip, WeakSet())
-    for mapper in mappers:
-        if mapper not in verified:
-            checked = check(mapper, corpus(clip), 2, lambda: None)
-            checked.require_passed(
-                mapper, f"This CLIP is not the one that {mapper.source} was trained with. Retrain it."
-            )
-            verified.add(mapper)

@@ -2,15 +2,16 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path, PureWindowsPath
 
 import folder_paths
 
 from ..errors import ErasureError
-from ..files import SUFFIX
 
 MAPPERS = "mappers"
 LORAS = "loras"
+INPUT = "input"
 
 _DEVICE_NAME = r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?"
 
@@ -20,6 +21,8 @@ def register() -> None:
 
 
 def _roots(kind: str) -> list[Path]:
+    if kind == INPUT:
+        return [Path(folder_paths.get_input_directory())]
     return [Path(root) for root in folder_paths.get_folder_paths(kind)]
 
 
@@ -27,7 +30,7 @@ def _parts(name: str, field: str) -> tuple[str, ...]:
     """A relative path, with either kind of slash, that cannot leave the folder that it is joined to."""
     path = PureWindowsPath(name.strip())
     if path.anchor or not path.parts or any(not part.strip(". ") or re.search(r"[:\0]", part) for part in path.parts):
-        raise ErasureError(f"The {field} {name!r} must be a name inside the models folder, such as 'erasure'.")
+        raise ErasureError(f"The {field} {name!r} must be a name inside ComfyUI's own folder, such as 'erasure'.")
     return path.parts
 
 
@@ -44,20 +47,30 @@ def training_folder(kind: str, name: str) -> Path:
     return next((folder for folder in candidates if folder.is_dir()), candidates[0])
 
 
-def _files_under(folder: Path) -> list[Path]:
-    """Weights of any format, so that one which cannot be used is refused and not passed over."""
+def _files_under(folder: Path, suffixes: Collection[str] = folder_paths.supported_pt_extensions) -> list[Path]:
+    """By default weights of any format, so that one which cannot be used is refused and not passed over."""
     return sorted(
         path
         for parent, _, names in os.walk(folder, followlinks=True)
         for path in (Path(parent, name) for name in names)
-        if path.suffix.lower() in folder_paths.supported_pt_extensions and not path.name.startswith("._")
+        if path.suffix.lower() in suffixes and not path.name.startswith("._")
     )
 
 
-def choices(kind: str) -> list[str]:
+def inputs(suffixes: Collection[str]) -> list[str]:
+    (root,) = _roots(INPUT)
+    return [path.relative_to(root).as_posix() for path in _files_under(root, suffixes)]
+
+
+def input_file(name: str) -> Path:
+    if not os.path.isfile(path := _roots(INPUT)[0].joinpath(*_parts(name, "file"))):
+        raise ErasureError(f"ComfyUI's input folder has no file {name!r}. Copy it there.")
+    return path
+
+
+def choices(kind: str, suffixes: Collection[str]) -> list[str]:
     """Folders, which end in a slash, and then files."""
-    paths = [path.relative_to(root) for root in _roots(kind) for path in _files_under(root)]
-    paths = [path for path in paths if path.suffix.lower() == SUFFIX]
+    paths = [path.relative_to(root) for root in _roots(kind) for path in _files_under(root, suffixes)]
     folders = {f"{parent.as_posix()}/" for path in paths for parent in path.parents[:-1]}
     return [*sorted(folders), *sorted({path.as_posix() for path in paths})]
 

@@ -1,16 +1,27 @@
 """Does a Mapper fire and map, on sentences that it was not trained on?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
+import torch
+from torch import nn
+
 from ..concepts import sentences, words
+from ..concepts.concept import Concept
+from ..concepts.encoding import Encoded
 from ..concepts.examples import Corpus
-from ..errors import ErasureError
+from ..errors import ConceptError
 from ..progress import Tick
+from . import paper
 from .mapper import Mapper
-from .pairs import pairs
+from .routing import Prompt, rewrite, route
 
 _MOST_LEFT = 0.5
+_SENTENCES = 6
+
+Sentence = Sequence[str]
+"""A scene, and the name that goes into it."""
 
 
 @dataclass(frozen=True)
@@ -24,21 +35,54 @@ class Check:
     def require_passed(self, mapper: Mapper, remedy: str) -> None:
         if self.missed or not self.left <= _MOST_LEFT:
             fault = f"misses {self.missed[0]!r}" if self.missed else f"leaves {self.left:.0%} of the concept"
-            raise ErasureError(f"The Mapper for {mapper.concept.name!r} {fault}. {remedy}")
+            raise ConceptError(f"The Mapper for {mapper.concept.name!r} {fault}. {remedy}")
 
 
-def check(mapper: Mapper, corpus: Corpus, count: int, tick: Tick) -> Check:
-    """Try the name and the aliases, in turn, on `count` sentences."""
+def fresh_sentences(concept: Concept) -> list[Sentence]:
+    """For the name and the aliases, in turn."""
+    scenes = sentences.scenes(concept, max(_SENTENCES, len(concept.names)), Random("check"), words.NOUNS)
+    return [[scene, concept.names[index % len(concept.names)]] for index, scene in enumerate(scenes)]
+
+
+def _prompt(encoded: Encoded) -> Prompt:
+    return Prompt(encoded.rows, encoded.pooled, torch.arange(len(encoded.rows)))
+
+
+def _fires(mapper: Mapper, corpus: Corpus, scene: str, phrase: str) -> bool:
+    return route([mapper], _prompt(corpus.encode(sentences.fill(scene, phrase), True)))[mapper].fired
+
+
+def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick) -> Check:
+    """Sums of rows are compared, so that nothing depends on how two sentences line up."""
+    assert mapper.router
+    lens, missed, sums = mapper.router.lens, [], []
+    for index, (scene, name) in enumerate(tried):
+        texts = sentences.fill(scene, name), sentences.fill(scene, mapper.concept.stand_in)
+        source, target = (_prompt(corpus.encode(text, lean=index > 0)) for text in texts)
+        found = route([mapper], source)[mapper]
+        if not found.matches:
+            missed.append(texts[0])
+        three = source, rewrite(source, {mapper: found}), target
+        sums.append(torch.stack([lens.directions(one.rows[: lens.end(one.rows)]).sum(0) for one in three]))
+        tick()
+    if isinstance(network := mapper.weights(), nn.Module):
+        return Check(len(tried), missed, round(paper.left(network, corpus, mapper.concept), 3))
+    before, after, wanted = torch.stack(sums).unbind(1)
+    # Any change of words shakes every row a little. The concept is what the other sentences have too.
+    concept = (before - wanted).sum(0) - (before - wanted)
+    return Check(
+        len(tried), missed, round(float(((after - wanted) * concept).sum() / ((before - wanted) * concept).sum()), 3)
+    )
+
+
+def limits(mapper: Mapper, corpus: Corpus) -> dict[str, list[str]]:
+    """Near spellings that still get through. What the user keeps must not fire."""
     concept = mapper.concept
-    scenes = sentences.scenes(concept, count, Random("check"), words.NOUNS)
-    names = concept.names * count
-    mentions = [corpus.mention(scene, name, concept.stand_in) for scene, name in zip(scenes, names, strict=False)]
-    missed, left, whole = [], 0.0, 0.0
-    for mention, pair in zip(mentions, pairs(corpus, mentions, tick), strict=True):
-        route = mapper.route(pair.source)
-        if not route.fired:
-            missed.append(sentences.fill(mention.scene, mention.spelling))
-        mapped, _ = mapper.apply(pair.source, route.tokens, None)
-        left += float(((mapped - pair.target) * (pair.source - pair.target)).sum())
-        whole += float((pair.source - pair.target).square().sum())
-    return Check(count, missed, round(left / whole, 3) if whole else 1.0)
+    scenes = sentences.scenes(concept, len(concept.keep) + 1, Random("limits"), words.NOUNS)
+    for scene, phrase in zip(scenes, concept.keep, strict=False):
+        if _fires(mapper, corpus, scene, phrase):
+            raise ConceptError(f"The encoder does not tell {concept.name!r} from {phrase!r}. Take that out of keep.")
+    name, middle = concept.name, len(concept.name) // 2
+    near = {name[:middle] + name[middle + 1 :], *name.split()[:1], *name.split()[-1:]}
+    near = {phrase for phrase in near if phrase and phrase not in concept.names}
+    return {"gets_through": sorted(phrase for phrase in near if not _fires(mapper, corpus, scenes[-1], phrase))}

@@ -1,93 +1,75 @@
-"""A Mapper, and its file."""
+"""A Mapper."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .. import files
 from ..concepts.concept import Concept
-from ..concepts.router import Route, Router
+from ..concepts.router import Router
+from ..concepts.switchboard import Route
 from ..errors import ErasureError
-from .network import Network
+from ..files import Record
+from .network import Network, width_of
+from .splice import Splice
 
-FORMAT = "Mapper"
+PAPER = "paper"
 
 
 @dataclass(frozen=True)
-class Networks:
+class Tokenwise:
+    """The concept's own rows are cut out for the replacement's, so that no prompt weight brings them back. The network
+    takes what the encoder mixed of the concept into every other row out again.
+    """
+
     rows: Network
     pooled: Network | None
+    replacements: Tensor
+    """[tokens, width]"""
+    places: Tensor
+    """For each of the router's patterns to erase, where its replacement starts and stops there."""
+    causal: Tensor
+    """Whether the encoder reads from left to right only. Then rows before the concept hold nothing of it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mapper:
     concept: Concept
     source: str
-    router: Router
-    networks: Callable[[], Networks]
-    """Read from disk only when the router first fires."""
+    weights: Callable[[], Tokenwise | nn.Module]
+    """Read from disk only when first needed. A bare network is the paper's, and acts on every row."""
+    router: Router | None = None
+    record: Record | None = None
+    """The authors' checkpoints have neither."""
 
-    def route(self, rows: Tensor) -> Route:
-        if not self.router.fits(rows):
-            widths = f" (width {self.router.width}, not {rows.shape[-1]})" * (rows.shape[-1] != self.router.width)
-            raise ErasureError(
-                f"The Mapper for {self.concept.name!r} ({self.source}) belongs to another text encoder{widths}. "
-                "Train it again with the CLIP that encodes this prompt."
-            )
-        return self.router.route(rows)
+    @property
+    def is_papers(self) -> bool:
+        return self.record is None or self.record.settings["method"] == PAPER
 
-    def apply(self, rows: Tensor, marks: Tensor, pooled: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """One prompt's rows [tokens, width] and pooled vector [width], with the concept replaced."""
-        networks = self.networks()
-        rows = _through(networks.rows, rows, marks)
-        if pooled is None or networks.pooled is None:
-            return rows, pooled
-        if len(pooled) != networks.pooled.first.in_features:
-            raise ErasureError(
-                f"The Mapper for {self.concept.name!r} ({self.source}) does not fit this prompt's pooled vector. "
-                "Train it again with the CLIP that encodes this prompt."
-            )
-        return rows, _through(networks.pooled, pooled, torch.tensor(False))
+    def foreign(self, detail: str = "") -> ErasureError:
+        return ErasureError(
+            f"The Mapper for {self.concept.name!r} ({self.source}) belongs to another text encoder{detail}. "
+            "Train it again with the CLIP that encodes this prompt."
+        )
 
-
-def _through(network: Network, rows: Tensor, marks: Tensor) -> Tensor:
-    """Zeroed rows say nothing, and stay zero."""
-    return torch.where(rows.any(-1, keepdim=True), network(rows.float().cpu(), marks).to(rows), rows)
-
-
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-
-
-def write_mapper(folder: Path, record: files.Record, mapper: Mapper) -> None:
-    tensors = {f"router.{key}": value for key, value in vars(mapper.router).items()}
-    for name, network in vars(mapper.networks()).items():
-        if network is not None:
-            tensors |= {f"{name}.{key}": value.half() for key, value in network.state_dict().items()}
-    files.write(folder, record, tensors)
-
-
-def _read_networks(path: Path, width: int) -> Networks:
-    with files.reading(path) as file:
-        tensors = files.finite({key: file.get_tensor(key) for key in file.keys()})
-        rows = Network.from_weights(_under("rows.", tensors))
-        if rows.first.in_features != width:
-            raise ValueError("its network does not match its router")
-        if not (rows.third.weight.any() and rows.scale):
-            raise ValueError("its network is all zero")
-        pooled = _under("pooled.", tensors)
-        return Networks(rows, Network.from_weights(pooled) if pooled else None)
-
-
-def read_mapper(path: Path) -> Mapper:
-    with files.reading(path) as file:
-        record = files.read_record(file, path, FORMAT)
-        if record is None:
-            raise ErasureError(f"{path.name} is not a Mapper. Make one with the Train Mappers node.")
-        routing = {key: file.get_tensor(key) for key in file.keys() if key.startswith("router.")}
-        router = Router(**_under("router.", files.finite(routing)))
-    return Mapper(record.concept, path.name, router, cache(lambda: _read_networks(path, router.width)))
+    def apply(self, rows: Tensor, pooled: Tensor | None, route: Route) -> tuple[Tensor, Tensor | None, list[Splice]]:
+        """One prompt's rows [tokens, width] and pooled vector without the concept's traces, and what to splice in."""
+        weights = self.weights()
+        if isinstance(weights, nn.Module):
+            if rows.shape[-1] != width_of(weights):
+                raise self.foreign(f" (width {width_of(weights)}, not {rows.shape[-1]})")
+            alike = pooled is not None and pooled.shape == rows.shape[1:]
+            return weights(rows), weights(pooled) if alike else pooled, []
+        if pooled is not None and weights.pooled is not None:
+            pooled = weights.pooled(pooled)
+        if not route.matches or self.router is None:
+            return rows, pooled, []
+        touched = self.router.lens.is_text(rows)
+        if weights.causal:
+            touched[: route.matches[0].start] = False
+        splices = [
+            Splice(match.start, match.stop, weights.replacements[slice(*weights.places[match.pattern])])
+            for match in route.matches
+        ]
+        return torch.where(touched[:, None], weights.rows(rows), rows), pooled, splices

@@ -6,51 +6,39 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..concepts.encoding import Encoded, Passage, passages
+from ..concepts.encoding import Slot
 from ..concepts.examples import Corpus, Mention
-from ..concepts.sentences import fill
 from ..progress import Tick
 
 
 @dataclass(frozen=True)
 class Pair:
-    source: Tensor
-    target: Tensor
-    marks: Tensor
-    """The concept's own rows."""
-    padding: Tensor
-    pooled: tuple[Tensor, Tensor] | None
+    named: Mention
+    replaced: Mention
+
+    def rows(self, part: str) -> Tensor:
+        """[rows, 2, width]: each row `before` the concept, `after` it or in the `padding`, and its counterpart."""
+        found = []
+        sides = (self.named.encoded.split(), self.replaced.encoded.split(), self.named.slots, self.replaced.slots)
+        for source, target, own, other in zip(*sides, strict=True):
+            index = torch.arange(len(source))
+            bounds = {"before": (0, own.start), "after": (own.stop, own.end + 1), "padding": (own.end + 1, None)}
+            index = index[slice(*bounds[part])]
+            found.append(
+                torch.stack([source[index], target[counterparts(index, own, other).clamp(0, len(target) - 1)]], 1)
+            )
+        return torch.cat(found)
 
 
-def aligned(source: Passage, target: Passage) -> Tensor:
-    """A target row for each source row: the prefix one to one, and the rest shifted so that the phrases end together.
-
-    A replacement too long to fit keeps its last words, where English has the noun. Rows that a shorter one leaves over
-    become padding: repeating its tokens there would draw it twice, and crowd other things out.
-    """
-    index = torch.arange(len(source.rows))
-    index[source.start :] += target.stop - source.stop
-    spare = (source.stop - source.start) - (target.stop - target.start)
-    index[source.start : source.start + max(spare, 0)] = len(target.rows) - 1
-    return target.rows[index.clamp(0, len(target.rows) - 1)]
+def counterparts(index: Tensor, own: Slot, other: Slot) -> Tensor:
+    """The prefix matches one to one, and the rest is shifted so that the two phrases end together."""
+    return torch.where(index < own.stop, index, index + other.stop - own.stop)
 
 
 def pairs(corpus: Corpus, mentions: Sequence[Mention], tick: Tick) -> list[Pair]:
-    encoded: dict[str, Encoded] = {}
-    found = []
+    replaced: dict[tuple[str, str, bool], Mention] = {}
     for mention in mentions:
-        text = fill(mention.scene, mention.stand_in)
-        if text not in encoded:
-            encoded[text] = corpus.encoder.encode(text)
+        if (key := (mention.scene, mention.stand_in, mention.lean)) not in replaced:
+            replaced[key] = corpus.mention(mention.scene, mention.stand_in, lean=mention.lean)
             tick()
-        targets, marks, padding = [], [], []
-        replaced = passages(corpus.encoder, encoded[text], mention.scene, mention.stand_in)
-        for source, target in zip(mention.passages, replaced, strict=True):
-            index = torch.arange(len(source.rows))
-            targets.append(aligned(source, target))
-            marks.append((source.start <= index) & (index < source.stop))
-            padding.append(index > source.end)
-        before, after = mention.encoded.pooled, encoded[text].pooled
-        pooled = None if before is None or after is None else (before, after)
-        found.append(Pair(mention.encoded.rows, torch.cat(targets), torch.cat(marks), torch.cat(padding), pooled))
-    return found
+    return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.lean]) for mention in mentions]

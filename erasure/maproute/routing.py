@@ -1,59 +1,148 @@
 """Send a prompt through the Mappers whose concepts it holds, in series (MapRoute, section 3.4)."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..concepts.router import Route
+from ..concepts.switchboard import ForeignPromptError, Route, switchboard
+from ..errors import ErasureError
 from .mapper import Mapper
+from .splice import Splice, reordered_mask, spliced, stretched
 
 Conditioning = list[list[Any]]
 """As ComfyUI passes it around: entries of rows [batch, tokens, width] and a dict."""
+Routes = dict[Mapper, Route]
 
+ALWAYS = Route(1.0, 0.0, pooled=True)
+"""The route of a Mapper without a router."""
+_ROUNDS = 4
 _NEAR = 0.1
 _NEAR_MISSES = 10
 
 
-def rewrite(
-    rows: Tensor, pooled: Tensor | None, fired: Sequence[Sequence[tuple[Mapper, Route]]]
-) -> tuple[Tensor, Tensor | None]:
-    """A batch of prompts, each through the Mappers that fired on it. The inputs are left as they are."""
-    if not any(fired):
-        return rows, pooled
-    prompts, vectors = [], []
-    for index, series in enumerate(fired):
-        prompt, vector = rows[index], None if pooled is None else pooled[index % len(pooled)]
-        for mapper, route in series:
-            prompt, vector = mapper.apply(prompt, route.tokens, vector)
-        prompts.append(prompt)
-        vectors += [] if vector is None else [vector]
-    return torch.stack(prompts), torch.stack(vectors) if vectors else None
+@dataclass(frozen=True)
+class Prompt:
+    rows: Tensor
+    pooled: Tensor | None
+    order: Tensor
+    """For each row, the row of the user's prompt whose place it has."""
 
 
-def map_route(conditioning: Conditioning, mappers: Sequence[Mapper]) -> tuple[Conditioning, dict[str, Any]]:
-    """The conditioning without the Mappers' concepts, and the report. An entry that has none is not even copied."""
+def prompts(rows: Tensor, pooled: Tensor | None) -> list[Prompt]:
+    """A batch, one by one and on the CPU."""
+    vectors = [None] if pooled is None else pooled.float().cpu()
+    order = torch.arange(rows.shape[1])
+    return [Prompt(one, vectors[index % len(vectors)], order) for index, one in enumerate(rows.float().cpu())]
+
+
+def batch(
+    mapped: Sequence[Prompt], rows: Tensor, pooled: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Prompts as one batch again, in place of the rows, pooled vectors and attention mask that they came from."""
+    length = max(len(prompt.rows) for prompt in mapped)
+    if pooled is not None:
+        pooled = torch.stack([prompt.pooled for prompt in mapped if prompt.pooled is not None]).to(pooled)
+    if mask is not None and mask.shape[-1] >= rows.shape[1]:
+        mask = reordered_mask(mask, torch.stack([stretched(one.order, length) for one in mapped]), rows.shape[1])
+    return torch.stack([stretched(prompt.rows, length) for prompt in mapped]).to(rows), pooled, mask
+
+
+def route(mappers: Sequence[Mapper], prompt: Prompt) -> Routes:
+    routed = [(mapper, mapper.router) for mapper in mappers if mapper.router]
+    try:
+        found = switchboard(tuple(router for _, router in routed)).route(prompt.rows, prompt.pooled)
+    except ForeignPromptError as error:
+        mapper, router = routed[error.index]
+        widths = router.lens.width, prompt.rows.shape[-1]
+        raise mapper.foreign(" (width {}, not {})".format(*widths) * (widths[0] != widths[1])) from None
+    return dict.fromkeys(mappers, ALWAYS) | {mapper: one for (mapper, _), one in zip(routed, found, strict=True)}
+
+
+def rewrite(prompt: Prompt, series: Mapping[Mapper, Route]) -> Prompt:
+    rows, pooled = prompt.rows, prompt.pooled
+    splices: list[Splice] = []
+    for mapper, found in series.items():
+        rows, pooled, more = mapper.apply(rows, pooled, found)
+        splices += more
+    if not splices:
+        return Prompt(rows, pooled, prompt.order)
+    end = max(mapper.router.lens.end(prompt.rows) for mapper in series if mapper.router)
+    rows, order = spliced(rows, splices, end)
+    return Prompt(rows, pooled, prompt.order[order])
+
+
+def erase(
+    mappers: Sequence[Mapper], prompt: Prompt, series: Routes, spared: Collection[Mapper] = ()
+) -> tuple[Prompt, Routes]:
+    """Apply the series, and then whatever its replacements call for: one concept may replace another.
+
+    Gives every Mapper that acted. Those in `spared` are left to another branch.
+    """
+    acted = dict(series)
+    for _ in range(_ROUNDS):
+        prompt = rewrite(prompt, series)
+        series = {
+            mapper: found
+            for mapper, found in route(mappers, replace(prompt, pooled=None)).items()
+            if found.matches and mapper not in spared and not (mapper in acted and mapper.is_papers)
+        }
+        if not series:
+            return prompt, acted
+        acted = series | acted
+    names = " and ".join(repr(mapper.concept.name) for mapper in series)
+    raise ErasureError(f"The replacements keep bringing {names} back. Choose replacements that are not erased too.")
+
+
+def map_route(
+    conditioning: Conditioning, mappers: Sequence[Mapper], top_k: Callable[[Tensor], dict[int, float]] | None = None
+) -> tuple[Conditioning, dict[str, Any]]:
+    """The conditioning without the Mappers' concepts, and the report. An entry that has none is not even copied.
+
+    `top_k` is the paper's routing: it picks Mappers by their index, with a score for each, in the routers' stead.
+    """
     mapped = []
-    closest: dict[str, Route] = {}
+    closest: Routes = {}
     for entry in conditioning:
         rows, extras = entry
-        routed = [[(mapper, mapper.route(prompt)) for mapper in mappers] for prompt in rows.cpu()]
-        for mapper, route in chain.from_iterable(routed):
-            name = mapper.concept.name
-            closest[name] = max(route, closest.get(name, route), key=lambda found: found.margin)
-        if any(fired := [[pair for pair in prompt if pair[1].fired] for prompt in routed]):
-            rows, pooled = rewrite(rows, extras.get("pooled_output"), fired)
-            mapped.append([rows, extras | ({} if pooled is None else {"pooled_output": pooled})])
-        else:
+        before, after = prompts(rows, extras.get("pooled_output")), []
+        for prompt in before:
+            routes = route(mappers, prompt)
+            if top_k:
+                chosen = top_k(prompt.rows).items()
+                routes = {
+                    mappers[index]: Route(score, 0, routes[mappers[index]].matches, True) for index, score in chosen
+                }
+                prompt = rewrite(prompt, routes)  # noqa: PLW2901
+            elif fired := {mapper: found for mapper, found in routes.items() if found.fired}:
+                prompt, acted = erase(mappers, prompt, fired)  # noqa: PLW2901
+                routes |= acted
+            after.append(prompt)
+            for mapper, found in routes.items():
+                closest[mapper] = max(found, closest.get(mapper, found), key=lambda one: (one.fired, one.margin))
+        if all(new is old for new, old in zip(after, before, strict=True)):
             mapped.append(entry)
+        else:
+            keys = ("pooled_output", "attention_mask")
+            rows, *values = batch(after, rows, extras.get(keys[0]), extras.get(keys[1]))
+            mapped.append([rows, extras | {key: one for key, one in zip(keys, values, strict=True) if key in extras}])
+    return mapped, _report(closest, len(mappers))
 
-    ranked = sorted(closest.items(), key=lambda item: -item[1].margin)
-    near = [(name, found) for name, found in ranked if -_NEAR < found.margin < 0][:_NEAR_MISSES]
-    return mapped, {
-        "erased": [name for name, found in closest.items() if found.fired],
-        "fired": [{"concept": name, **found.summary()} for name, found in ranked if found.fired],
-        "near_misses": [{"concept": name, **found.summary()} for name, found in near],
-        "loaded": len(mappers),
+
+def _report(closest: Routes, loaded: int) -> dict[str, Any]:
+    def line(mapper: Mapper) -> dict[str, Any]:
+        found = closest[mapper]
+        where = ["rows"] * bool(found.matches) + ["pooled"] * found.pooled if found.threshold else ["unrouted"]
+        scores = {"score": round(found.score, 3), "threshold": round(found.threshold, 3)}
+        return {"concept": mapper.concept.name, **scores, "found_in": where}
+
+    ranked = sorted(closest, key=lambda mapper: -closest[mapper].margin)
+    near = [mapper for mapper in ranked if not closest[mapper].fired and closest[mapper].margin > -_NEAR]
+    return {
+        "erased": [mapper.concept.name for mapper, found in closest.items() if found.fired],
+        "fired": [line(mapper) for mapper in ranked if closest[mapper].fired],
+        "near_misses": [line(mapper) for mapper in near[:_NEAR_MISSES]],
+        "loaded": loaded,
     }

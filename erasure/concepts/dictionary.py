@@ -1,0 +1,50 @@
+"""A large dictionary, encoded once, in which each concept finds the words that the encoder takes to be most like it."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..progress import Tick
+from . import sentences
+from .encoding import Encoder, tokens_before, unpadded
+from .lens import Lens
+from .router import scores
+
+_PACK = 20
+
+
+class Dictionary:
+    def __init__(self, encoder: Encoder, lens: Lens, entries: Sequence[str], tick: Tick) -> None:
+        self._encoder, self._entries = encoder, entries
+        self._starts: list[tuple[int, int, int]] = []
+        """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
+        parts, count = [], 0
+        for index, text in enumerate(sentences.packed(entries, _PACK)):
+            encoded = encoder.encode(text, True)
+            for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
+                self._starts.append((count, index * _PACK, stream))
+                parts.append(lens.directions(rows[: len(unpadded(ids))]).bfloat16())
+                count += len(parts[-1])
+            tick()
+        self._directions = torch.cat(parts)
+
+    def _entry(self, row: int) -> str:
+        start, first, stream = self._starts[bisect_right(self._starts, row, key=lambda place: place[0]) - 1]
+        entries = self._entries[first : first + _PACK]
+
+        def begins(count: int) -> int:
+            return tokens_before(self._encoder, ", ".join(entries), len(", ".join([*entries[:count], ""])))[stream]
+
+        return entries[max(bisect_right(range(len(entries)), row - start, key=begins) - 1, 0)]
+
+    def nearest(self, prototypes: Sequence[Tensor], least: float, count: int) -> list[str]:
+        """The entries that score best on any of the patterns."""
+        cosines = torch.cat([torch.cat([*prototypes]) @ part.float().T for part in self._directions.split(4096)], 1)
+        best, apart = torch.zeros(cosines.shape[1]), torch.zeros(cosines.shape[1], dtype=torch.bool)
+        for own in cosines.split([len(tokens) for tokens in prototypes]):
+            found = scores(own[None], apart)[0]
+            best[: len(found)] = best[: len(found)].maximum(found)
+        values, rows = best.topk(min(count, len(best)))
+        return list(dict.fromkeys(self._entry(row) for row in rows[values >= least].tolist()))

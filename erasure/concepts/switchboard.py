@@ -1,0 +1,138 @@
+"""Any number of routers, asked at once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .lens import Lens
+from .router import CONTAINER, ERASE, RIVAL, Router, scores
+
+
+class Match(NamedTuple):
+    """Rows `start:stop` are one of a router's patterns."""
+
+    start: int
+    stop: int
+    pattern: int
+    score: float
+
+    def overlaps(self, other: "Match") -> bool:
+        return self.start < other.stop and other.start < self.stop
+
+
+@dataclass(frozen=True)
+class Route:
+    score: float
+    threshold: float
+    """Both belong to the pattern and the place that came closest to firing."""
+    matches: tuple[Match, ...] = ()
+    pooled: bool = False
+    """Whether the pooled vector holds the concept."""
+
+    @property
+    def margin(self) -> float:
+        return self.score - self.threshold
+
+    @property
+    def fired(self) -> bool:
+        return bool(self.matches) or self.pooled
+
+
+class ForeignPromptError(Exception):
+    """The prompt evidently comes from another encoder than the router at `index` was fitted to."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+@dataclass(frozen=True)
+class _Bank:
+    """The patterns of one length, behind one lens."""
+
+    prototypes: Tensor
+    thresholds: Tensor
+    owners: Tensor
+    patterns: list[int]
+    kept: Tensor
+
+
+def _bank(entries: Sequence[tuple[Tensor, float, int, int, bool]]) -> _Bank:
+    prototypes, thresholds, owners, patterns, kept = zip(*entries, strict=True)
+    return _Bank(
+        torch.stack(prototypes).float(), torch.tensor(thresholds), torch.tensor(owners), [*patterns], torch.tensor(kept)
+    )
+
+
+def _settled(router: Router, found: Sequence[Match]) -> tuple[Match, ...]:
+    """The concept's matches that nothing spares. Of those that overlap, the longest and then the best stays."""
+
+    def spares(other: Match, match: Match) -> bool:
+        role, covers = router.roles[other.pattern], other.start <= match.start and match.stop <= other.stop
+        return bool(covers and (role == CONTAINER or (role == RIVAL and other.score > match.score)))
+
+    chosen: list[Match] = []
+    for match in sorted(found, key=lambda one: (one.start - one.stop, -one.score)):
+        if router.roles[match.pattern] == ERASE and not any(spares(other, match) for other in found):
+            chosen += [] if any(match.overlaps(other) for other in chosen) else [match]
+    return tuple(sorted(chosen))
+
+
+class Switchboard:
+    def __init__(self, routers: Sequence[Router]) -> None:
+        self._routers = routers
+        entries: dict[Lens, dict[int, list]] = defaultdict(lambda: defaultdict(list))
+        for owner, router in enumerate(routers):
+            patterns = router.prototypes.split(router.lengths.tolist())
+            for index, (tokens, threshold, kept) in enumerate(
+                zip(patterns, router.thresholds.tolist(), (router.roles != ERASE).tolist(), strict=True)
+            ):
+                entries[router.lens][len(tokens)].append((tokens, threshold, owner, index, kept))
+        self._banks = {lens: [*map(_bank, lengths.values())] for lens, lengths in entries.items()}
+        self._pooled = [owner for owner, router in enumerate(routers) if len(router.pooled)]
+
+    def _in_pooled(self, pooled: Tensor | None) -> set[int]:
+        if pooled is None or not self._pooled:
+            return set()
+        for owner in self._pooled:
+            if len(self._routers[owner].pooled) != len(pooled) + 2:
+                raise ForeignPromptError(owner)
+        query = torch.cat([functional.normalize(pooled.float().cpu(), dim=0), torch.tensor([1.0, -1.0])])
+        margins = torch.stack([self._routers[owner].pooled for owner in self._pooled]).float() @ query
+        return {self._pooled[index] for index in (margins >= 0).nonzero().flatten().tolist()} if pooled.any() else set()
+
+    def route(self, rows: Tensor, pooled: Tensor | None = None) -> list[Route]:
+        """Look for every concept in one prompt's rows, [tokens, width], and its pooled vector."""
+        rows = rows.float().cpu()
+        best = [(-1.0, 1.0)] * len(self._routers)
+        found: dict[int, list[Match]] = defaultdict(list)
+        for lens, banks in self._banks.items():
+            if not lens.fits(rows):
+                raise ForeignPromptError(int(banks[0].owners[0]))
+            words = rows[: lens.end(rows)]
+            directions, joined = lens.directions(words), lens.joined(words)
+            for bank in banks:
+                table = scores(bank.prototypes @ directions.T, joined)
+                for index, start in (table >= bank.thresholds[:, None]).nonzero().tolist():
+                    stop, score = start + bank.prototypes.shape[1], float(table[index, start])
+                    found[int(bank.owners[index])].append(Match(start, stop, bank.patterns[index], score))
+                columns = (column[~bank.kept].tolist() for column in (bank.owners, table.amax(1), bank.thresholds))
+                for owner, score, threshold in zip(*columns, strict=True):
+                    if score - threshold > best[owner][0] - best[owner][1]:
+                        best[owner] = score, threshold
+        in_pooled = self._in_pooled(pooled)
+        return [
+            Route(*best[owner], _settled(router, found.get(owner, ())), owner in in_pooled)
+            for owner, router in enumerate(self._routers)
+        ]
+
+
+@lru_cache(maxsize=4)
+def switchboard(routers: tuple[Router, ...]) -> Switchboard:
+    """A library is loaded once and then sees many prompts."""
+    return Switchboard(routers)

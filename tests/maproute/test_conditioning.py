@@ -1,0 +1,158 @@
+"""MapRoute after whatever made the conditioning, with the sandbox's real T5. The pictures say whether it worked."""
+
+import json
+
+import pytest
+import torch
+
+from erasure.errors import ErasureError
+
+PROMPT = "a wolf and a cactus in a meadow"
+FILLER = "the light is soft and the day is quiet, " * 30
+
+
+def other_clip(make):
+    return lambda studio: studio.add("CLIPTextEncode", clip=make(studio), text=PROMPT)
+
+
+def padded(length):
+    return other_clip(
+        lambda studio: studio.add("T5TokenizerOptions", clip=studio.clip, min_padding=0, min_length=length)
+    )
+
+
+def joined(kind, first, second, **inputs):
+    return lambda studio: studio.add(
+        kind, **{first: studio.encode("a cactus"), second: studio.encode("a wolf")}, **inputs
+    )
+
+
+MADE_BY = {
+    "a light weight": lambda studio: studio.encode("a cactus and a (wolf:0.7)"),
+    "a heavy weight": lambda studio: studio.encode("a cactus and a (wolf:1.6)"),
+    "tags": lambda studio: studio.encode("cactus,wolf,meadow"),
+    "300 tokens": lambda studio: studio.encode(f"{FILLER} a wolf and a cactus"),
+    "padding to 256": padded(256),
+    "padding to 512": padded(512),
+    "clip skip": other_clip(lambda studio: studio.add("CLIPSetLastLayer", clip=studio.clip, stop_at_clip_layer=-2)),
+    "fp8": other_clip(lambda studio: studio.add("ProbeFp8Encoder")),
+    "a LoRA": other_clip(lambda studio: studio.add("ProbeFineTune", clip=studio.clip, amount=0.1)),
+    "concat": joined("ConditioningConcat", "conditioning_to", "conditioning_from"),
+    "combine": joined("ConditioningCombine", "conditioning_1", "conditioning_2"),
+    "average": joined("ConditioningAverage", "conditioning_to", "conditioning_from", conditioning_to_strength=0.35),
+    "a schedule": lambda studio: studio.add(
+        "ConditioningCombine",
+        conditioning_1=studio.add(
+            "ConditioningSetTimestepRange", conditioning=studio.encode(PROMPT), start=0.0, end=0.5
+        ),
+        conditioning_2=studio.add(
+            "ConditioningSetTimestepRange", conditioning=studio.encode("a wolf"), start=0.5, end=1.0
+        ),
+    ),
+    "the pooled vector alone": lambda studio: studio.add(
+        "CLIPTextEncodeFlux", clip=studio.clip, clip_l="a wolf", t5xxl="a meadow", guidance=3.5
+    ),
+}
+
+
+@pytest.mark.parametrize("maker", MADE_BY)
+def test_the_concept_is_found_and_is_not_drawn(server, mappers, studio, maker):
+    prompt, library = MADE_BY[maker](studio), studio.mappers(mappers.name)
+    mapped = studio.map_route(prompt, library)
+    before, after, first, again = server.values(studio, prompt, mapped, mapped(1), studio.map_route(mapped, library)(1))
+    assert (json.loads(first)["erased"], json.loads(again)["erased"]) == (["wolf"], [])
+    for (_, old), (_, new) in zip(before, after, strict=True):
+        assert {**old, "pooled_output": 0} == {**new, "pooled_output": 0}
+    (readings,) = server.readings(studio, studio.sample(mapped, latent_image=studio.canvas(2), steps=8))
+    assert not any("wolf" in reading.things for reading in readings)
+
+
+def test_rows_from_an_image_and_zeroed_rows_pass_through(server, mappers, studio):
+    redux, prompt = studio.add("ProbeRedux"), studio.encode(PROMPT)
+    zeroed = studio.add("ConditioningZeroOut", conditioning=prompt)
+    prompt = studio.add("ConditioningConcat", conditioning_to=prompt, conditioning_from=zeroed)
+    prompt = studio.add(
+        "StyleModelApply",
+        conditioning=prompt,
+        style_model=redux,
+        clip_vision_output=redux(1),
+        strength=0.5,
+        strength_type="attn_bias",
+    )
+    ((before, _),), ((after, extras),) = server.values(
+        studio, prompt, studio.map_route(prompt, studio.mappers(mappers.name))
+    )
+    assert torch.equal(before[:, -72:], after[:, -72:])
+    assert not torch.equal(before[:, :4], after[:, :4])
+    assert extras["attention_mask"].shape[-1] == after.shape[1] + 1
+
+
+def drawn(server, studio, mappers, prompt):
+    (readings,) = server.readings(
+        studio, studio.sample(studio.map_route(studio.encode(prompt), mappers), latent_image=studio.canvas(4), steps=12)
+    )
+    return [reading.things for reading in readings]
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement", "expected"),
+    [
+        ("robot", "Captain Kelp", ["Captain Kelp", "cactus"]),
+        ("police car", "duck", ["cactus", "duck"]),
+        ("robot", "nothing", ["cactus"]),
+    ],
+)
+def test_a_longer_a_shorter_and_no_replacement_are_drawn_as_asked(server, studio, fresh, name, replacement, expected):
+    mappers = studio.train_mappers(
+        studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), fresh
+    )
+    assert drawn(server, studio, mappers, f"we met a {name} and a cactus at night").count(expected) >= 3
+
+
+def test_a_replacement_that_is_erased_too_does_not_come_through(server, mappers, studio, fresh):
+    def concept(name, replacement, folder):
+        studio.train_mappers(
+            studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), folder, steps=100
+        )
+
+    concept("robot", "wolf", f"{fresh}/a")
+    concept("wolf", "robot", f"{fresh}/b")
+    server.run(studio)
+    chain = studio.mappers(f"{fresh}/a", mappers=studio.mappers(mappers.file("wolf")))
+    assert drawn(server, studio, chain, "a robot at night").count(["dog"]) >= 3
+    with pytest.raises(ErasureError, match="keep bringing"):
+        drawn(server, studio, studio.mappers(fresh), "a robot at night")
+
+
+SPELLINGS = {
+    "Zoë Lark-Ames": (
+        "ZOE LARK-AMES sings",
+        "a poster of zoe lark ames",
+        "Zoë Lark-Ames's guitar",
+        "two Zoë Lark-Ameses",
+        'the "Zoë Lark-Ames" show',
+    ),
+    "horse": ("Horses graze", "a HORSE", "the horse's mane", "a horse-drawn cart"),
+}
+SPARED = (
+    "Zoë Miller sings",
+    "a jar of horseradish",
+    "a seahorse in a reef",
+    "a child on a rocking horse",
+    "a pony and a donkey",
+)
+
+
+def test_spellings_are_erased_while_namesakes_word_parts_and_keep_stay(server, studio, fresh):
+    (server.home / "input" / f"{fresh}.txt").write_text("donkey\nstable\n\nsaddle\n")
+    person = studio.add("ErasureConcept", name="Zoë Lark-Ames", kind="person")
+    both = studio.add("ErasureConcept", name="horse", kind="object", keep="rocking horse\npony", concepts=person)
+    mappers = studio.train_mappers(both, fresh, steps=100, keep_file=f"{fresh}.txt")
+    expected = {text: [name] for name, texts in SPELLINGS.items() for text in texts} | {text: [] for text in SPARED}
+    expected["a horse sniffs at a rocking horse"] = ["horse"]
+    *reports, trained = map(
+        json.loads,
+        server.values(studio, *(studio.map_route(studio.encode(text), mappers)(1) for text in expected), mappers(1)),
+    )
+    assert {text: report["erased"] for text, report in zip(expected, reports, strict=True)} == expected
+    assert "Zoë" in trained["concepts"][0]["check"]["gets_through"]

@@ -1,0 +1,93 @@
+"""Each family of encoder, in the host's own classes with random weights, and a real causal one."""
+
+import json
+
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from torch.nn import functional
+
+from erasure.errors import ErasureError
+
+FAMILIES = [
+    "Z-Image",
+    *(pytest.param(name, marks=pytest.mark.full) for name in ("SD1.5", "SDXL", "SD3", "Qwen-Image", "FLUX.2")),
+]
+SCENES = (
+    "a tired {} sleeps under the table",
+    "the road bends past farms and fields, " * 12 + "where a {} waits by the gate",
+)
+
+
+def train(studio, family, name="wolf", replacement="small brown dog"):
+    studio.clip = studio.add("ProbeEncoder", family=family)
+    return studio.train_mappers(
+        studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), family, steps=100
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_mapped_prompt_becomes_the_rewritten_one(server, studio, family):
+    mappers, clean = train(studio, family), studio.encode("a heron above a lake")
+    for scene in SCENES:
+        named, wanted = (studio.encode(scene.format(noun)) for noun in ("wolf", "small brown dog"))
+        mapped = studio.map_route(named, mappers, clip=studio.clip)
+        ((before, old),), ((after, new),), ((target, _),), report = server.values(
+            studio, named, mapped, wanted, mapped(1)
+        )
+        assert json.loads(report)["erased"] == ["wolf"]
+        assert (after.shape, new.keys()) == (target.shape, old.keys())
+        assert functional.cosine_similarity(after, target, dim=-1).quantile(0.02) > 0.9
+        assert functional.cosine_similarity(before, target[:, : before.shape[1]], dim=-1).quantile(0.02) < 0.9
+        assert "attention_mask" not in new or new["attention_mask"].shape == after.shape[:2]
+    ((before, _),), ((after, _),) = server.values(studio, clean, studio.map_route(clean, mappers))
+    assert torch.equal(before, after)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("side", ["text_l", "text_g"])
+def test_sdxl_finds_a_concept_that_only_one_of_its_encoders_was_given(server, studio, side):
+    mappers = train(studio, "SDXL")
+    sizes = {"width": 512, "height": 512, "crop_w": 0, "crop_h": 0, "target_width": 512, "target_height": 512}
+    texts = {"text_l": "a quiet lake at dawn", "text_g": "a quiet lake at dawn", side: "a wolf at dawn"}
+    (report,) = server.values(
+        studio, studio.map_route(studio.add("CLIPTextEncodeSDXL", clip=studio.clip, **sizes, **texts), mappers)(1)
+    )
+    assert json.loads(report)["erased"] == ["wolf"]
+
+
+def test_a_mapper_of_another_family_stops_the_run(server, mappers, studio):
+    studio.clip = studio.add("ProbeEncoder", family="Z-Image")
+    with pytest.raises(ErasureError, match=r"another text encoder \(width 512, not 192\)"):
+        server.values(studio, studio.map_route(studio.encode("a wolf"), studio.mappers(mappers.name)))
+
+
+@pytest.mark.full
+def test_a_probe_no_longer_reads_the_concept_from_a_real_causal_encoder(server, studio, fresh):
+    folder = snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]
+    )
+    studio.clip = studio.add("ProbeCausal", folder=folder)
+    mappers = studio.train_mappers(
+        studio.add("ErasureConcept", name="Pikachu", kind="character", replacement="hamster"), fresh
+    )
+    scenes = [
+        f"{opening} {{}} {action}"
+        for opening in (
+            "Yesterday we drew",
+            "A mural shows",
+            "my niece hugs",
+            "Behind the shed,",
+            "toy",
+            "nobody noticed",
+        )
+        for action in ("beside a vending machine", "wearing a scarf, in heavy fog", "as the ferry leaves", "on a kite")
+    ]
+    named, wanted = ([studio.encode(scene.format(noun)) for scene in scenes] for noun in ("Pikachu", "hamster"))
+    mapped = [studio.map_route(prompt, mappers) for prompt in named]
+    values = server.values(studio, *named, *wanted, *mapped)
+    before, target, after = torch.stack([functional.normalize(rows[0]).sum(0) for ((rows, _),) in values]).chunk(3)
+    probe = (before - target)[::2].mean(0)  # fitted on every other scene, and read on the rest
+    assert (((after - target) @ probe) / ((before - target) @ probe))[1::2].max() < 0.4
+    ((first, _),), ((same, _),) = values[0], values[2 * len(scenes)]
+    assert torch.equal(first[:, :5], same[:, :5])
