@@ -1,9 +1,11 @@
 """What the benchmarks share: a server of their own, drawing, and rates with their intervals."""
 
 import os
+import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,12 +26,17 @@ def timed(client: Client, graph: Graph) -> tuple[Result, float]:
     return client.run(graph), time.perf_counter() - started
 
 
-def rate(hits: int, count: int) -> str:
+def seconds(job: Callable[[], object], repeats: int = 1) -> float:
+    """The median."""
+    return statistics.median(timeit.repeat(job, number=1, repeat=repeats))
+
+
+def rate(hits: int, count: int, digits: int = 2) -> str:
     """With its 95% Wilson interval."""
     if not count:
         return "none counted"
     low, high = binomtest(hits, count).proportion_ci(method="wilson")
-    return f"{hits / count:.2f} ({low:.2f}-{high:.2f})"
+    return f"{hits / count:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
 
 
 def row(*cells: object) -> None:

@@ -1,6 +1,7 @@
 """Mosaic's published rule on diffusers and peft. It shares no code with the pack or with ComfyUI."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -43,9 +44,9 @@ _FUSED = {
 }
 
 
-def _diffusers_weights(width):
+def _diffusers_weights(native, width):
     weights = {}
-    for key, value in load_file(models.WEIGHTS / models.FLUX_FILE).items():
+    for key, value in native.items():
         name = key
         for old, new in _RENAMES.items():
             name = re.sub(old, new, name)
@@ -60,20 +61,22 @@ def _diffusers_weights(width):
 
 
 class Reference:
-    def __init__(self, files=()):
-        size = models.FLUX
-        transformer = FluxTransformer2DModel(
-            num_layers=size["depth"],
-            num_single_layers=size["depth_single_blocks"],
-            attention_head_dim=sum(size["axes_dim"]),
-            num_attention_heads=size["num_heads"],
-            joint_attention_dim=size["context_in_dim"],
-            pooled_projection_dim=size["vec_in_dim"],
-            guidance_embeds=True,
-            axes_dims_rope=tuple(size["axes_dim"]),
-        )
+    def __init__(self, files=(), size=models.FLUX, weights=None):
+        """The sandbox, unless `weights` in ComfyUI's naming are given."""
+        weights = weights or load_file(models.WEIGHTS / models.FLUX_FILE)
+        with torch.device("meta"):
+            transformer = FluxTransformer2DModel(
+                num_layers=size["depth"],
+                num_single_layers=size["depth_single_blocks"],
+                attention_head_dim=sum(size["axes_dim"]),
+                num_attention_heads=size["num_heads"],
+                joint_attention_dim=size["context_in_dim"],
+                pooled_projection_dim=size["vec_in_dim"],
+                guidance_embeds=True,
+                axes_dims_rope=tuple(size["axes_dim"]),
+            )
         transformer.pos_embed.theta = size["theta"]
-        transformer.load_state_dict(_diffusers_weights(size["hidden_size"]))
+        transformer.load_state_dict(_diffusers_weights(weights, size["hidden_size"]), assign=True)
         parts = ("scheduler", "vae", "text_encoder", "tokenizer", "text_encoder_2", "tokenizer_2")
         self.pipeline = FluxPipeline(transformer=transformer.eval(), **dict.fromkeys(parts))
         self.adapters = [f"lora{index}" for index in range(len(files))]
@@ -93,15 +96,21 @@ class Reference:
         elif self.adapters:
             self.pipeline.disable_lora()
         ((rows, extras),), (images, _, height, width) = conditioning, latent.shape
-        return self.pipeline.transformer(
-            hidden_states=self.tokens(latent),
-            encoder_hidden_states=rows.expand(images, -1, -1),
-            pooled_projections=extras["pooled_output"].expand(images, -1),
-            timestep=sigma,
-            guidance=torch.full((images,), 3.5),
-            img_ids=FluxPipeline._prepare_latent_image_ids(images, height // 2, width // 2, "cpu", torch.float32),
-            txt_ids=torch.zeros(rows.shape[1], 3),
-        ).sample
+        transformer = self.pipeline.transformer
+        inputs = {
+            "hidden_states": self.tokens(latent),
+            "encoder_hidden_states": rows.expand(images, -1, -1),
+            "pooled_projections": extras["pooled_output"].expand(images, -1),
+            "timestep": sigma,
+            "guidance": torch.full((images,), 3.5),
+            "img_ids": FluxPipeline._prepare_latent_image_ids(images, height // 2, width // 2, "cpu", torch.float32),
+            "txt_ids": torch.zeros(rows.shape[1], 3),
+        }
+        return (
+            transformer(**{name: value.to(transformer.device, transformer.dtype) for name, value in inputs.items()})
+            .sample.float()
+            .cpu()
+        )
 
     def mosaic(self, latent, sigma, conditioning, step):
         """One of 28 steps: the velocity, and each branch's claim on each token, [branches, images, tokens]."""
@@ -120,3 +129,11 @@ class Reference:
                 for token in np.flatnonzero(claims[index, image] >= 0.5):
                     velocity[image, token] = erased[index][image, token]
         return velocity, claims
+
+    def sample(self, latent, sigmas, conditioning):
+        """The authors' loop: Euler steps on the blended velocity."""
+        for step, (sigma, following) in enumerate(pairwise(sigmas)):
+            velocity, _ = self.mosaic(latent, sigma.expand(len(latent)), conditioning, step)
+            height, width = (8 * side for side in latent.shape[2:])
+            latent = latent + (following - sigma) * FluxPipeline._unpack_latents(velocity, height, width, 8)
+        return latent

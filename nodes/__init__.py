@@ -3,8 +3,8 @@
 from comfy_api.latest import ComfyExtension, io
 
 from ..erasure.host import folders
-from .concept import ErasureConcept
-from .loras import ErasureLoraLoader, ErasureTrainLoras
+from .concept import ErasureConcept, ErasureConceptTable
+from .loras import ErasureLoraLoader, ErasureMergeLoras, ErasureTrainLoras
 from .mappers import ErasureMapperLoader, ErasureMapRoute, ErasureTrainMappers
 from .mosaic import ErasureMosaic, ErasureMosaicSampler
 from .sandbox import ErasureSandboxLoader
@@ -17,6 +17,7 @@ class ErasureExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return [
             ErasureConcept,
+            ErasureConceptTable,
             ErasureTrainMappers,
             ErasureMapperLoader,
             ErasureMapRoute,
@@ -24,5 +25,6 @@ class ErasureExtension(ComfyExtension):
             ErasureLoraLoader,
             ErasureMosaicSampler,
             ErasureMosaic,
+            ErasureMergeLoras,
             ErasureSandboxLoader,
         ]

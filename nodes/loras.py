@@ -1,4 +1,4 @@
-"""Erasure LoRAs: train them and load them."""
+"""Erasure LoRAs: train them, load them and merge them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import Concept, require_distinct
-from ..erasure.host import encoder, folders
+from ..erasure.host import encoder, folders, merges
 from ..erasure.host.progress import progress_bar
 from ..erasure.host.training import HostFlux
-from ..erasure.mosaic.lora import Lora, read_lora
+from ..erasure.mosaic.lora import MAX_SIDE, Lora, read_lora
+from ..erasure.mosaic.merges import METHODS
+from ..erasure.mosaic.recipes import RECIPES, AsPublished
 from ..erasure.mosaic.training import LoraSettings, train_loras
 from . import sockets
 from .library import LoaderNode, TrainingNode
@@ -18,7 +20,7 @@ from .sockets import CATEGORY, Loras
 
 def _side(name: str, default: int) -> io.Input:
     tooltip = f"The {name} of the training images. Smaller ones train faster, in less memory."
-    return io.Int.Input(name, default=default, min=64, max=2048, step=16, tooltip=tooltip)
+    return io.Int.Input(name, default=default, min=64, max=MAX_SIDE, step=16, tooltip=tooltip)
 
 
 class ErasureTrainLoras(TrainingNode):
@@ -56,6 +58,20 @@ class ErasureTrainLoras(TrainingNode):
                 _side("width", LoraSettings.width),
                 _side("height", LoraSettings.height),
                 sockets.seed_input(LoraSettings.seed),
+                io.Combo.Input(
+                    "recipe",
+                    options=list(RECIPES),
+                    optional=True,
+                    advanced=True,
+                    tooltip=f"paper: the published losses, for comparison. The authors take {AsPublished.STEPS} steps.",
+                ),
+                io.Boolean.Input(
+                    "checkpointing",
+                    default=True,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Off, a step is a third faster and takes many times the memory. The result is the same.",
+                ),
             ],
             outputs=[
                 Loras.Output("loras", display_name="loras", tooltip="A LoRA for each concept, read from its file."),
@@ -66,10 +82,12 @@ class ErasureTrainLoras(TrainingNode):
     @classmethod
     def execute(
         cls, model: Any, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = LoraSettings.seed,
-        **settings: Any,
+        checkpointing: bool = True, **settings: Any,
     ) -> io.NodeOutput:  # fmt: skip
         path, chosen = folders.training_folder(cls.KIND, folder), LoraSettings(seed=variation, **settings)
-        loras, report = train_loras(concepts, HostFlux(model, clip), encoder.corpus(clip), path, chosen, progress_bar())
+        loras, report = train_loras(
+            concepts, HostFlux(model, clip, checkpointing), encoder.corpus(clip), path, chosen, progress_bar()
+        )
         return sockets.with_report(loras, report=report)
 
 
@@ -104,3 +122,30 @@ class ErasureLoraLoader(LoaderNode):
         chain = [*loras, *(read_lora(path, strength) for path in folders.find(cls.KIND, name))]
         require_distinct((lora.name for lora in chain), "Load one LoRA for each concept, or rename the files.")
         return io.NodeOutput(chain)
+
+
+class ErasureMergeLoras(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureMergeLoras",
+            display_name="Merge Erasure LoRAs",
+            category=CATEGORY,
+            description="Merges erasure LoRAs into the model: no masks and no extra cost, but they act on every prompt.",
+            search_aliases=["mace", "eraseanything", "lora stack", "fuse"],
+            inputs=[
+                io.Model.Input("model", tooltip="A FLUX model."),
+                Loras.Input("loras", tooltip="A few erasure LoRAs. For a whole library, use Mosaic."),
+                io.Combo.Input(
+                    "method",
+                    options=list(METHODS),
+                    tooltip="sum: each at full strength. average (EraseAnything's) and mace: the paper's baselines.",
+                ),
+                io.Clip.Input("clip", optional=True, tooltip="The model's text encoder. Only mace needs it."),
+            ],
+            outputs=[io.Model.Output(tooltip="The model with the merged LoRAs.")],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, loras: Sequence[Lora], method: str, clip: Any = None) -> io.NodeOutput:
+        return io.NodeOutput(merges.merge(model, loras, method, clip))

@@ -9,6 +9,7 @@ from comfy_api.latest import io
 
 from ..erasure.host import history, mosaic
 from ..erasure.maproute.mapper import Mapper
+from ..erasure.mosaic.blend import MASKS
 from ..erasure.mosaic.lora import Lora
 from ..erasure.mosaic.sampling import BRANCHES, MODES, MosaicSettings, Run
 from . import sockets
@@ -37,11 +38,15 @@ def _mosaic_inputs() -> list[io.Input]:
             "mode", MODES, "exact: the published rule, with a pass for each concept. fast: one branch for them all."
         ),
         _choice(
-            "branches", BRANCHES, "auto: only concepts that the prompt names get a branch. all: every LoRA does.", True
+            "branches",
+            BRANCHES,
+            "auto: only concepts that the prompt would draw get a branch. all: every LoRA does.",
+            True,
         ),
         _share("threshold", "How clearly a token must be a branch's. Lower values give larger masks.", 0.01, 0.99),
         _share("start_percent", "Where blending starts, as a share of this run's steps."),
         _share("end_percent", "Where blending ends in exact mode, as a share of this run's steps."),
+        _choice("mask", MASKS, "The published rule, or one of the paper's ablations of it.", True),
     ]
 
 

@@ -95,12 +95,17 @@ def comfyui():
     return Path(os.environ["COMFYUI_PATH"])
 
 
+def with_probes(home):
+    tests = Path(__file__).parent
+    probes = shutil.copytree(tests / "probes", home / "custom_nodes" / "probes")
+    shutil.copy(tests.parent / "benchmarks" / "random_models.py", probes)
+    return home
+
+
 @pytest.fixture(scope="session")
 def server(comfyui, tmp_path_factory):
     home = tmp_path_factory.mktemp("comfyui")
-    (home / "custom_nodes").mkdir()
-    shutil.copy(Path(__file__).with_name("probes.py"), home / "custom_nodes")
-    with launch(comfyui, home) as client:
+    with launch(comfyui, with_probes(home)) as client:
         yield Server(client, home)
     shutil.rmtree(home / "models" / "text_encoders")
 

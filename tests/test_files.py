@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from erasure import files
 from erasure.concepts.concept import Concept
 from erasure.errors import ErasureError
-from erasure.maproute.mapper import read_mapper
+from erasure.maproute.mapper_file import read_mapper
 from erasure.mosaic.lora import read_lora
 
 RECORD = files.Record(
@@ -64,7 +64,7 @@ def test_a_second_training_that_ends_later_does_not_replace_the_first(tmp_path):
 @pytest.fixture(params=["mappers", "loras"])
 def trained(request):
     """A file, and a function that reads all of it."""
-    readers = {"mappers": lambda path: read_mapper(path).networks(), "loras": read_lora}
+    readers = {"mappers": lambda path: read_mapper(path).weights(), "loras": read_lora}
     return request.getfixturevalue(request.param).path_of("wolf"), readers[request.param]
 
 
@@ -91,9 +91,9 @@ def test_a_file_of_the_other_kind_points_to_the_other_loader(mappers, loras):
 @pytest.mark.parametrize(
     ("key", "change", "message"),
     [
-        ("rows.third.weight", torch.zeros_like, "all zero"),
-        ("rows.first.weight", lambda value: value * torch.inf, "not finite"),
-        ("rows.second.weight", lambda value: value[:3].clone(), "size mismatch"),
+        ("rows.net.4.weight", torch.zeros_like, "all zero"),
+        ("rows.net.0.weight", lambda value: value * torch.inf, "not finite"),
+        ("rows.net.2.weight", lambda value: value[:3].clone(), "size mismatch"),
         ("router.thresholds", lambda value: value + 1, "inconsistent"),
         ("router.prototypes", torch.zeros_like, "inconsistent"),
     ],
@@ -103,4 +103,4 @@ def test_a_damaged_mapper_is_refused(mappers, tmp_path, key, change, message):
         mappers.path_of("wolf"), tmp_path / "bad.safetensors", lambda found: found | {key: change(found[key])}
     )
     with pytest.raises(ErasureError, match=rf"(?s)bad\.safetensors.*{message}"):
-        read_mapper(path).networks()
+        read_mapper(path).weights()

@@ -21,6 +21,8 @@ def test_every_node_is_registered_with_its_outputs_in_order_and_explains_itself(
     }
     assert {name: node["output"] for name, node in nodes.items()} == {
         "ErasureConcept": ["ERASURE_CONCEPTS"],
+        "ErasureConceptTable": ["ERASURE_CONCEPTS"],
+        "ErasureMergeLoras": ["MODEL"],
         "ErasureTrainMappers": ["ERASURE_MAPPERS", "STRING"],
         "ErasureMapperLoader": ["ERASURE_MAPPERS"],
         "ErasureMapRoute": ["CONDITIONING", "STRING"],

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import comfy.model_management
@@ -13,11 +14,14 @@ from nodes import KSampler  # the host's module of that name
 
 from ..errors import ErasureError
 from ..maproute.mapper import Mapper
-from ..maproute.routing import rewrite
-from ..mosaic.branches import Eraser, Pick, choose, erasers
-from ..mosaic.lora import Lora
+from ..maproute.routing import prompts
+from ..mosaic.branches import Library
+from ..mosaic.choice import Choice, choose, rewritten
+from ..mosaic.lora import Delta, Lora
 from ..mosaic.sampling import MosaicSettings, Picks, Place, Run
-from .adapters import Adapter, Delta, Layers, attached, require_effect, require_flux
+from . import probe
+from .adapters import Adapter, attached
+from .layers import deltas_of, require_flux
 
 _KEY = "erasure_mosaic"
 
@@ -26,28 +30,33 @@ class _Wrapper:
     """Stands around `apply_model` for one run. That is outside compiled code and step caches, and inside ControlNet."""
 
     def __init__(
-        self, guider: Any, run: Run, library: Sequence[Eraser], deltas: Mapping[Lora, Sequence[Delta]], every: bool
+        self, guider: Any, run: Run, library: Library, deltas: Mapping[Lora, Sequence[Delta]], every: bool
     ) -> None:
         self._guider, self._run, self._library, self._deltas, self._every = guider, run, library, deltas, every
-        self._picks: dict[object, list[list[Pick]]] = {}
+        self._choices: dict[object, list[Choice]] = {}
         self._adapters: dict[tuple[Lora, torch.device], Adapter] = {}
         self.called = False
 
-    def _rows(self, text: Tensor, options: dict[str, Any]) -> tuple[Picks, list[Place]]:
+    def _rows(
+        self, model: Any, x: Tensor, text: Tensor, pooled: Tensor | None, keys: Sequence[object]
+    ) -> tuple[list[Choice], list[Place]]:
         """The host batches several conditionings into one call, each as a chunk of rows under its own uuid."""
         conds = {cond["uuid"]: cond for group in self._guider.conds.values() for cond in group}
         positive = {cond["uuid"] for role, group in self._guider.conds.items() if role != "negative" for cond in group}
-        picks, places = [], []
-        for key, chunk in zip(options["uuids"], text.chunk(len(options["uuids"])), strict=True):
-            if key not in self._picks:
-                negative = key in conds and key not in positive
-                self._picks[key] = [
-                    [] if negative else choose(self._library, rows, self._every) for rows in chunk.cpu()
-                ]
-            picks += self._picks[key]
+        choices, places, size = [], [], len(text) // len(keys)
+        for index, key in enumerate(keys):
+            if key not in self._choices:
+                chunk = slice(index * size, (index + 1) * size)
+                inputs = text[chunk], None if pooled is None else pooled[chunk]
+                if key in conds and key not in positive:
+                    self._choices[key] = [Choice(prompt) for prompt in prompts(*inputs)]
+                else:
+                    looker = partial(probe.looker, self._guider.model_patcher, model, x, self._deltas)
+                    self._choices[key] = choose(self._library, *inputs, self._every, looker)
+            choices += self._choices[key]
             corner = (conds.get(key, {}).get("area") or (0, 0))[-2:]
-            places += [Place(image, *corner) for image in range(len(chunk))]
-        return picks, places
+            places += [Place(image, *corner) for image in range(size)]
+        return choices, places
 
     def _adapter(self, lora: Lora, model: Any, device: torch.device) -> Adapter:
         if (lora, device) not in self._adapters:
@@ -58,11 +67,11 @@ class _Wrapper:
         self, executor: Any, x: Tensor, sigma: Tensor, concat: Any, text: Tensor, control: Any,
         options: dict[str, Any], *args: Any, **extra: Any,
     ) -> Tensor:  # fmt: skip
-        self.called = True
-        picks, places = self._rows(text, options)
+        self.called, model = True, executor.class_obj
+        choices, places = self._rows(model, x, text, extra.get("y"), options["uuids"])
+        picks = [choice.picks for choice in choices]
         if not any(picks):
             return executor(x, sigma, concat, text, control, options, *args, **extra)
-        model = executor.class_obj
         loras = {pick.eraser.lora: None for row in picks for pick in row}
         adapters = {lora: self._adapter(lora, model, x.device) for lora in loras if lora}
 
@@ -70,16 +79,13 @@ class _Wrapper:
             comfy.model_management.throw_exception_if_processing_interrupted()
             for lora, adapter in adapters.items():
                 adapter.gate = x.new_tensor([any(pick.eraser.lora is lora for pick in row) for row in on])
-            routed = [
-                [(pick.eraser.mapper, pick.route) for pick in row if pick.eraser.mapper and pick.route] for row in on
-            ]
-            rows, pooled = rewrite(text, extra.get("y"), routed)
+            rows, pooled, mask = rewritten(choices, on, text, extra.get("y"), extra.get("attention_mask"))
+            own = extra | {key: value for key, value in (("y", pooled), ("attention_mask", mask)) if value is not None}
             # A step cache keeps one residual for each uuid, and adds it to x in place.
             uuids = [key if branch is None else uuid.uuid5(key, branch) for key in options["uuids"]]
-            own = extra if pooled is None else extra | {"y": pooled}
             return executor(x.clone(), sigma, concat, rows, control, options | {"uuids": uuids}, *args, **own)
 
-        with attached(model, adapters):
+        with attached(model, adapters.values()):
             return self._run.denoise(denoise, picks, places, sigma)
 
     def require_ran(self) -> None:
@@ -96,12 +102,9 @@ def patch(
     model: Any, loras: Sequence[Lora], mappers: Sequence[Mapper], settings: MosaicSettings, done: Callable[[Run], None]
 ) -> Any:
     """A clone of the model that erases while it samples. `done` gets each run as it ends."""
-    library = erasers(loras, mappers)
+    library = Library(loras, mappers)
     require_flux(model)
-    layers = Layers(model.model)
-    deltas = {lora: layers.deltas(lora) for lora in loras}
-    for lora in loras:
-        require_effect(lora, deltas[lora])
+    deltas = deltas_of(model.model, loras)
     token = model.model.diffusion_model.patch_size
 
     def around_run(
@@ -109,7 +112,7 @@ def patch(
     ) -> Any:
         # The patched model is cached and sampled from again, so all state belongs to the run.
         guider = executor.class_obj
-        run = Run(library, settings, sigmas, (len(noise), *noise.shape[-2:]), token)
+        run = Run(library.erasers, settings, sigmas, (len(noise), *noise.shape[-2:]), token)
         wrapper = _Wrapper(guider, run, library, deltas, settings.branches == "all")
         add_wrapper_with_key(WrappersMP.APPLY_MODEL, _KEY, wrapper, guider.model_options, is_model_options=True)
         samples = executor(noise, latent, sampler, sigmas, *args, **kwargs)

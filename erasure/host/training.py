@@ -13,15 +13,23 @@ from torch.utils.checkpoint import checkpoint
 
 from ..errors import ErasureError
 from ..mosaic.lora import Lora
-from . import encoder
-from .adapters import Adapter, Layers, attached, require_flux
+from ..mosaic.model import Prompt
+from . import encoder, passes
+from .adapters import Adapter, attached
+from .layers import Layers, require_flux
 from .overrides import around_forward
 
+_REMEDY = "Load it from safetensors, in bf16 or fp8, with the stock loader. The LoRAs then work on this one too."
 
-def _ordinary(tensor: Tensor) -> Tensor:
+
+def _ordinary(tensor: Any) -> Tensor:
     """Weights loaded in inference mode cannot be saved for backward. A new tensor on the same storage can."""
-    if type(tensor.data) is not Tensor:  # quantised weights have no single storage
-        return tensor.clone()
+    if hasattr(tensor, "__tensor_flatten__"):  # a quantised weight is a wrapper around its data and its scales
+        names, context = tensor.__tensor_flatten__()
+        parts = {name: _ordinary(getattr(tensor, name)) for name in names}
+        return tensor.__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
+    if type(tensor) not in (Tensor, nn.Parameter):
+        raise ErasureError(f"A model with {type(tensor).__name__} weights, such as GGUF, cannot be trained. {_REMEDY}")
     twin = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return twin.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
 
@@ -44,7 +52,7 @@ def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
 
 @contextmanager
-def differentiable(flux: nn.Module) -> Iterator[None]:
+def differentiable(flux: nn.Module, checkpointing: bool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -54,42 +62,43 @@ def differentiable(flux: nn.Module) -> Iterator[None]:
             for name, weight in module._parameters.items():
                 if weight is not None and (weight.is_inference() or weight.requires_grad):
                     stack.callback(module._parameters.__setitem__, name, weight)
-                    module._parameters[name] = nn.Parameter(_ordinary(weight), requires_grad=False)
+                    module._parameters[name] = _ordinary(weight)  # type: ignore[assignment]
             if isinstance(module, nn.LayerNorm):
                 stack.enter_context(around_forward(module, _on_copy))
-        for blocks in ("double_blocks", "single_blocks"):
+        for blocks in ("double_blocks", "single_blocks") * checkpointing:
             for block in flux.get_submodule(blocks).children():
                 stack.enter_context(around_forward(block, _checkpointed))
         yield
 
 
 class HostFlux:
-    """A MODEL and its CLIP, as `mosaic.lessons.Flux`."""
+    """A MODEL and its CLIP, as `mosaic.model.Flux`."""
 
-    def __init__(self, model: Any, clip: Any) -> None:
+    def __init__(self, model: Any, clip: Any, checkpointing: bool = True) -> None:
         require_flux(model)
         if model.model.model_config.optimizations.get("fp8"):
             raise ErasureError(
                 "The weight_dtype fp8_e4m3fn_fast has no gradient. Load the model as fp8_e4m3fn to train."
             )
-        self._source, self._clip = model, clip
+        self._source, self._clip, self._checkpointing = model, clip, checkpointing
         self._patcher: Any = None
         self._layers = Layers(model.model)
         self.name = type(model.model).__name__
         self.device = model.load_device
 
     def layer_sizes(self, pattern: str) -> dict[str, tuple[int, int]]:
-        shapes = takewhile(bool, (self._layers.named(pattern.format(block)) for block in count()))
+        shapes = takewhile(
+            bool, (self._layers.named(pattern.format(block)) for block in (count() if "{}" in pattern else [0]))
+        )
         return {pattern.format(block): (shape[2], shape[3]) for block, shape in enumerate(shapes) if shape}
 
     def latent_shape(self, width: int, height: int) -> tuple[int, ...]:
-        latents = self._source.get_model_object("latent_format")
-        return 1, latents.latent_channels, *(side // latents.spacial_downscale_ratio for side in (height, width))
+        return passes.latent_shape(self._source.model, width, height)
 
     def sigmas(self, steps: int) -> Tensor:
         return comfy.samplers.calculate_sigmas(self._source.get_model_object("model_sampling"), "simple", steps)
 
-    def encode(self, text: str) -> dict[str, Any]:
+    def encode(self, text: str) -> Prompt:
         comfy.model_management.throw_exception_if_processing_interrupted()
         prompt = encoder.conditioning(self._clip, text)
         width, wanted = prompt["cond"].shape[-1], self._source.model.diffusion_model.txt_in.in_features
@@ -101,28 +110,36 @@ class HostFlux:
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
-        if self._patcher is None:
-            # Dynamic VRAM streams weights through buffers that are reused before backward reads them.
-            self._patcher = self._source.clone(disable_dynamic=True)
         try:
+            if self._patcher is None:
+                # Dynamic VRAM streams weights through buffers that are reused before backward reads them.
+                self._patcher = self._source.clone(disable_dynamic=True)
             comfy.model_management.load_models_gpu([self._patcher], force_full_load=True)
-            with differentiable(self._patcher.model.diffusion_model):
+            with differentiable(self._patcher.model.diffusion_model, self._checkpointing):
                 yield
-        except comfy.model_management.OOM_EXCEPTION as error:
-            comfy.model_management.raise_non_oom(error)
-            raise ErasureError(
-                "Training ran out of memory. Lower width and height, or load the model in fp8."
-            ) from error
+        except RuntimeError as error:
+            if comfy.model_management.is_oom(error):
+                raise ErasureError(
+                    "Training ran out of memory. Lower width and height, leave checkpointing on, or load the model "
+                    "in fp8. A rerun goes on where this one stopped."
+                ) from error
+            raise ErasureError(f"This model cannot be trained through ({error}). {_REMEDY}") from error
 
-    def velocity(self, x: Tensor, sigma: Tensor, prompt: dict[str, Any]) -> Tensor:
-        comfy.model_management.throw_exception_if_processing_interrupted()
-        model, x, sigma = self._patcher.model, x.to(self.device), sigma.to(self.device).view(1)
-        conds = model.extra_conds(**prompt, cross_attn=prompt["cond"], noise=x, device=self.device)
-        inputs = {key: cond.cond.to(self.device, copy=True) for key, cond in conds.items()}
-        return (x - model.apply_model(x, sigma, transformer_options={}, **inputs)) / sigma
+    def embed(self, rows: Tensor) -> Tensor:
+        model = self._patcher.model
+        return model.diffusion_model.txt_in(rows.to(self.device, model.get_dtype_inference())).float().cpu()
+
+    def velocity(self, x: Tensor, sigma: Tensor, prompt: Prompt) -> Tensor:
+        return passes.velocity(self._patcher.model, x.to(self.device), sigma, prompt)
+
+    def look(self, x: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
+        return passes.look(self._patcher.model, x.to(self.device), prompt)
+
+    def attend(self, x: Tensor, sigma: Tensor, prompt: Prompt, tokens: slice) -> tuple[Tensor, Tensor]:
+        return passes.attend(self._patcher.model, x.to(self.device), sigma, prompt, tokens)
 
     @contextmanager
     def wearing(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        lora = Lora("The LoRA in training", tensors)
-        with attached(self._patcher.model, {lora: Adapter(self._layers.deltas(lora), self.device, torch.float32)}):
+        deltas = self._layers.deltas(Lora("The LoRA in training", tensors))
+        with attached(self._patcher.model, [Adapter(deltas, self.device, torch.float32)]):
             yield

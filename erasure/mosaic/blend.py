@@ -1,9 +1,10 @@
 """Mosaic's equations 3 to 5, as the authors' code computes them. K counts branches and B images."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
+MASKS = ("published", "continuous", "unscaled", "min-max")
+"""The rule of the authors' code, and then the paper's ablations of it."""
 _EPSILON = 1e-6
 
 
@@ -13,22 +14,31 @@ def discrepancy(differences: Tensor, patch: int) -> Tensor:
     return functional.avg_pool2d(squares, patch, ceil_mode=True).sqrt() * patch
 
 
-def normalised(discrepancies: Tensor) -> Tensor:
+def normalised(discrepancies: Tensor, tail: float = 0.1) -> Tensor:
     """Equation 4, between the 10th and 90th percentile of each image alone."""
-    low, high = discrepancies.flatten(2).quantile(discrepancies.new_tensor([0.1, 0.9]), dim=2)[..., None, None]
+    low, high = discrepancies.flatten(2).quantile(discrepancies.new_tensor([tail, 1 - tail]), dim=2)[..., None, None]
     return ((discrepancies - low) / (high - low + _EPSILON)).clamp(0, 1)
 
 
-def masks(discrepancies: Tensor, threshold: float) -> Tensor:
+def masks(discrepancies: Tensor, threshold: float, rule: str = MASKS[0]) -> Tensor:
     """A token is a branch's where it stands out in that branch, and that branch among the others."""
     ratios = discrepancies / (discrepancies.sum(0) + _EPSILON)
-    return ratios * normalised(discrepancies) >= threshold
+    claims = normalised(discrepancies, 0 if rule == "min-max" else 0.1) * (1 if rule == "unscaled" else ratios)
+    return claims if rule == "continuous" else (claims >= threshold).to(claims)
+
+
+def tiered_masks(discrepancies: Tensor, doubtful: Tensor, threshold: float, rule: str = MASKS[0]) -> Tensor:
+    """An idle branch would shrink every other's ratio. So `doubtful` ones, [K, B], get only what the others leave."""
+    first = masks(discrepancies * ~doubtful[..., None, None], threshold, rule)
+    if not doubtful.any():
+        return first
+    return first + masks(discrepancies, threshold, rule) * doubtful[..., None, None] * (1 - first.sum(0)).clamp(min=0)
 
 
 def blend(base: Tensor, branches: Tensor, owned: Tensor) -> Tensor:
     """Equation 5. Under a threshold of 0.5 several branches can own one token, and then they share it."""
-    owners = owned.sum(0)[:, None]
-    return torch.where(owners > 0, (branches * owned[:, :, None]).sum(0) / owners.clamp(min=1), base)
+    total = owned.sum(0)[:, None]
+    return (branches * owned[:, :, None]).sum(0) / total.clamp(min=1) + base * (1 - total).clamp(min=0)
 
 
 def to_latent(tokens: Tensor, patch: int, height: int, width: int) -> Tensor:

@@ -1,14 +1,22 @@
 """Which concepts get a branch. An idle branch would take its share of every token from the others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..concepts.router import Route
+from ..concepts.switchboard import ForeignPromptError, switchboard
 from ..errors import ErasureError
 from ..maproute.mapper import Mapper
+from ..maproute.routing import Prompt, Routes, route
+from . import probing
 from .lora import Lora
+
+_WEAK = 0.55
+"""A LoRA without routing data is doubtful below this share of the strongest LoRA's effect on the prompt."""
+
+Look = Callable[[Lora, bool], tuple[Tensor, Tensor]]
+"""`Flux.look` for one prompt, at the size that suits a LoRA, with it on or off."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,35 +38,61 @@ class Pick:
 
     eraser: Eraser
     why: str
-    route: Route | None = None
-    """Its Mapper's, if that fired."""
+    doubtful: bool = False
 
 
-def erasers(loras: Sequence[Lora], mappers: Sequence[Mapper]) -> list[Eraser]:
-    if not loras and not mappers:
-        raise ErasureError("Mosaic has nothing to erase with. Connect loras, mappers or both.")
-    unpaired = {mapper.concept.name.casefold(): mapper for mapper in mappers}
-    paired = [Eraser(lora.name, lora, unpaired.pop(lora.name.casefold(), None)) for lora in loras]
-    return paired + [Eraser(mapper.concept.name, None, mapper) for mapper in unpaired.values()]
+class Library:
+    def __init__(self, loras: Sequence[Lora], mappers: Sequence[Mapper]) -> None:
+        if not loras and not mappers:
+            raise ErasureError("Mosaic has nothing to erase with. Connect loras, mappers or both.")
+        self.loras, self.mappers = loras, mappers
+        unpaired = {mapper.concept.name.casefold(): mapper for mapper in mappers}
+        paired = [Eraser(lora.name, lora, unpaired.pop(lora.name.casefold(), None)) for lora in loras]
+        self.erasers = paired + [Eraser(mapper.concept.name, None, mapper) for mapper in unpaired.values()]
+
+    def _named(self, prompt: Prompt) -> set[Lora]:
+        routed = [(lora, lora.routing.router) for lora in self.loras if lora.routing]
+        try:
+            routes = switchboard(tuple(router for _, router in routed)).route(prompt.rows, prompt.pooled)
+        except ForeignPromptError as error:
+            lora = routed[error.index][0]
+            raise ErasureError(
+                f"The LoRA for {lora.name!r} ({lora.source}) was trained with another text encoder, so its concept "
+                "cannot be found in this prompt. Train it again with this CLIP, or set branches to all."
+            ) from None
+        return {lora for (lora, _), found in zip(routed, routes, strict=True) if found.fired}
+
+    def choose(self, prompt: Prompt, every: bool, look: Look) -> tuple[list[Pick], Routes]:
+        """The picks for one prompt, and the Mappers that fired on it."""
+        routes = route(self.mappers, prompt) if self.mappers else {}
+        fired = {mapper: found for mapper, found in routes.items() if found.fired}
+        named = set() if every else self._named(prompt)
+        picks, unrouted = {}, []
+        for eraser in self.erasers:
+            if eraser.mapper in fired or eraser.lora in named:
+                picks[eraser] = Pick(eraser, "named in the prompt")
+            elif eraser.lora and every:
+                picks[eraser] = Pick(eraser, "branches is all")
+            elif eraser.lora and not eraser.lora.routing:
+                unrouted.append((eraser, eraser.lora))
+            elif eraser.lora and prompt.rows.any() and (pick := _described(eraser, eraser.lora, look)):
+                picks[eraser] = pick
+
+        known = [one.lora.routing.effect for one in picks if one.lora and one.lora.routing]
+        effects = [_effect(lora, look) if len(known + unrouted) > 1 else 1.0 for _, lora in unrouted]
+        for (eraser, _), effect in zip(unrouted, effects, strict=True):
+            weak = effect < _WEAK * max(known + effects)
+            picks[eraser] = Pick(eraser, "it has no routing data" + ", and little effect" * weak, weak)
+        return [picks[eraser] for eraser in self.erasers if eraser in picks], fired
 
 
-def _pick(eraser: Eraser, rows: Tensor, every: bool) -> Pick | None:
-    if eraser.mapper and (route := eraser.mapper.route(rows)).fired:
-        return Pick(eraser, "named in the prompt", route)
-    if not (lora := eraser.lora):
+def _effect(lora: Lora, look: Look) -> float:
+    return probing.effect(look(lora, False)[0], look(lora, True)[0]) / lora.strength
+
+
+def _described(eraser: Eraser, lora: Lora, look: Look) -> Pick | None:
+    assert lora.routing
+    reading = probing.read(lora.routing.reading, look(lora, False)[1])
+    if reading < probing.LIKELY or _effect(lora, look) < probing.ACTS * lora.routing.effect:
         return None
-    if every:
-        return Pick(eraser, "branches is all")
-    if not lora.router:
-        return Pick(eraser, "it has no routing data")
-    if not lora.router.fits(rows):
-        raise ErasureError(
-            f"The LoRA for {lora.name!r} ({lora.source}) was trained with another text encoder, so its concept cannot "
-            "be found in this prompt. Train it again with this CLIP, or set branches to all."
-        )
-    return Pick(eraser, "named in the prompt") if lora.router.route(rows).fired else None
-
-
-def choose(library: Sequence[Eraser], rows: Tensor, every: bool) -> list[Pick]:
-    """The picks for one prompt's rows, [tokens, width]."""
-    return [pick for eraser in library if (pick := _pick(eraser, rows, every))]
+    return Pick(eraser, f"not named, but a probe finds it ({reading:.2f})", reading < probing.ACTS)

@@ -16,6 +16,10 @@ BRANCHES = ("auto", "all")
 HAND_OVER = 0.25
 """In fast mode, the share of the steps for which the one branch is blended before it runs alone."""
 _TOGETHER = "together"
+_FINISHED = 0.05
+_MAPPER_PUSH = 1.0
+"""A mapped prompt only stops asking for the concept, and the base paints it back. As equation 1 does for a LoRA, its
+branch goes this much further again."""
 
 Picks = Sequence[Sequence[Pick]]
 """For each row of a batch."""
@@ -30,15 +34,19 @@ class MosaicSettings:
     threshold: float = 0.5
     start_percent: float = 0.0
     end_percent: float = 0.78
+    mask: str = blend.MASKS[0]
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES or self.branches not in BRANCHES:
-            raise ErasureError(f"mode must be one of {MODES}, and branches one of {BRANCHES}.")
+        if self.mode not in MODES or self.branches not in BRANCHES or self.mask not in blend.MASKS:
+            raise ErasureError(
+                f"mode must be one of {MODES}, branches one of {BRANCHES}, and mask one of {blend.MASKS}."
+            )
         if not 0 < self.threshold < 1:
             raise ErasureError(f"threshold is {self.threshold}; it must lie between 0 and 1.")
 
-    def blended_steps(self, steps: int) -> list[int]:
-        end = self.start_percent + HAND_OVER if self.mode == "fast" else self.end_percent
+    def blended_steps(self, steps: int, finishes: bool) -> list[int]:
+        """A run that hands a noisy latent on has none of the last steps that `end_percent` leaves to the base."""
+        end = self.start_percent + HAND_OVER if self.mode == "fast" else self.end_percent if finishes else 1
         return [step for step in range(steps) if self.start_percent <= step / steps < end]
 
 
@@ -63,7 +71,7 @@ class Run:
         """`size` is the latent's images, height and width."""
         self._library, self._settings, self._size, self._patch = library, settings, tuple(size), patch
         self._sigmas = sigmas[:-1].tolist()
-        self._window = settings.blended_steps(len(self._sigmas))
+        self._window = settings.blended_steps(len(self._sigmas), not sigmas[-1] > _FINISHED)
         if self._sigmas and not self._window:
             raise ErasureError(
                 f"None of this run's {len(self._sigmas)} steps lies between start_percent {settings.start_percent} and "
@@ -97,13 +105,17 @@ class Run:
         passes = [
             model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups.values()
         ]
-        branches = torch.stack(passes)
+        pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups.values()]
+        branches = torch.stack([one + push * (one - base) for one, push in zip(passes, pushes, strict=True)])
         active = torch.tensor([self._has(picks, *group) for group in groups.values()], device=base.device)
         # The model gives x - sigma v, so differences of v are differences of that over sigma.
         differences = (branches - base) / sigma.view(-1, 1, 1, 1) * active[..., None, None, None]
         if not differences.isfinite().all():
             raise ErasureError(f"The branches for {[one.name for one in local]} are not finite. Lower their strength.")
-        tokens = blend.masks(blend.discrepancy(differences, self._patch), self._settings.threshold)
+        sure = [[pick for pick in row if not pick.doubtful] for row in picks]
+        doubtful = active & ~torch.tensor([self._has(sure, *group) for group in groups.values()], device=base.device)
+        lengths = blend.discrepancy(differences, self._patch)
+        tokens = blend.tiered_masks(lengths, doubtful, self._settings.threshold, self._settings.mask)
         owned = blend.to_latent(tokens, self._patch, base.shape[-2], base.shape[-1])
         for key, mask in zip(groups, owned.cpu(), strict=True):
             self._remember(key, step, mask, places)
@@ -114,17 +126,19 @@ class Run:
         return [any(pick.eraser in erasers for pick in row) for row in picks]
 
     def _remember(self, branch: Eraser | str, step: int, owned: Tensor, places: Sequence[Place]) -> None:
-        canvas = self._owned.setdefault(branch, {}).setdefault(step, torch.zeros(self._size, dtype=torch.bool))
+        canvas = self._owned.setdefault(branch, {}).setdefault(step, torch.zeros(self._size, dtype=torch.float16))
         for mask, place in zip(owned, places, strict=True):
             region = canvas[place.image, place.top : place.top + len(mask), place.left : place.left + mask.shape[1]]
-            region |= mask[: len(region), : region.shape[1]]
+            region.copy_(region.maximum(mask[: len(region), : region.shape[1]]))
 
     def _branches(self) -> list[Eraser | str]:
         return [key for key in (_TOGETHER, *self._library) if key in self._owned]
 
     def masks(self) -> Tensor:
         """[images x branches, H, W]: the share of the blended steps in which each latent pixel was each branch's."""
-        shares = [torch.stack(list(self._owned[key].values())).sum(0) / len(self._window) for key in self._branches()]
+        shares = [
+            torch.stack(list(self._owned[key].values())).float().sum(0) / len(self._window) for key in self._branches()
+        ]
         return torch.stack(shares, 1).flatten(0, 1) if shares else torch.zeros(self._size)
 
     def report(self) -> dict[str, Any]:

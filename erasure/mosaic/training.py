@@ -1,130 +1,128 @@
-"""Train an erasure LoRA (Mosaic, section 4.1), against a frozen teacher and among other things."""
+"""Train an erasure LoRA for each concept (Mosaic, section 4.1), check its file, and write it."""
 
 import math
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
+from statistics import median
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import files
 from ..concepts.concept import Concept
 from ..concepts.examples import Corpus
-from ..concepts.router import fit_router
-from ..errors import ErasureError
+from ..concepts.fitting import fit_router
+from ..errors import ConceptError, ErasureError
 from ..library import curve, fill_folder
 from ..progress import Progress, part, ticker
-from .lessons import TRAJECTORY_STEPS, Flux, Lesson, encode_scenes, lessons
-from .lora import FORMAT, Lora, read_lora, write_lora
+from . import lessons, probing
+from .lessons import Lesson, Trajectory
+from .lora import FORMAT, Lora, Routing, read_lora, write_lora
+from .model import Flux
+from .optimisation import optimise
+from .recipes import RECIPES, InScenes, Recipe
+from .workbench import Workbench, workbench
 
-_LAYERS = ("transformer.transformer_blocks.{}.attn.add_q_proj", "transformer.transformer_blocks.{}.attn.add_k_proj")
-_PUSH = 1.0
-"""Equation 1's eta: how far past the replacement the concept is pushed."""
-_PAPER_WIDTH = 3072
-"""FLUX.1's, at which the paper chose its learning rate."""
 _MOST_SCENES = 100
-_CHECK_SCENES = 4
+_CHECK_SCENES = 2
 _LEAST_MOVED = 0.5
 
 
 @dataclass(frozen=True)
 class LoraSettings:
-    steps: int = 200
+    steps: int = InScenes.STEPS
     rank: int = 8
     learning_rate: float = 1e-3
     width: int = 512
     height: int = 512
     seed: int = 0
+    recipe: str = "scenes"
 
-
-def initial_weights(flux: Flux, rank: int, seed: int) -> dict[str, Tensor]:
-    """In diffusers' naming, with alpha equal to the rank, which is what every loader assumes of a file without one."""
-    generator = torch.Generator().manual_seed(seed)
-    weights = {}
-    for pattern in _LAYERS:
-        for stem, (outputs, inputs) in flux.layer_sizes(pattern).items():
-            weights[f"{stem}.lora_A.weight"] = torch.randn(rank, inputs, generator=generator) / rank
-            weights[f"{stem}.lora_B.weight"] = torch.zeros(outputs, rank)
-    return {key: weight.to(flux.device).requires_grad_() for key, weight in weights.items()}
-
-
-def erased_velocity(lesson: Lesson) -> Tensor:
-    """Equation 1's target, with the scene's replacement where the paper has the empty prompt."""
-    return lesson.replaced - _PUSH * (lesson.named - lesson.replaced)
-
-
-def _optimise(
-    flux: Flux, pool: Sequence[Lesson], settings: LoraSettings, rng: Random, progress: Progress
-) -> tuple[dict[str, Tensor], list[float]]:
-    weights = initial_weights(flux, settings.rank, settings.seed)
-    # A step of Adam moves a layer's output in proportion to the root of its width.
-    width = next(iter(weights.values())).shape[1]
-    optimizer = torch.optim.AdamW(weights.values(), settings.learning_rate * math.sqrt(_PAPER_WIDTH / width))
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2 * (1 - step / settings.steps)))
-    losses = []
-    with flux.wearing(weights), torch.enable_grad():
-        for step in range(settings.steps):
-            erase, hold = rng.choice(pool), rng.choice(pool)
-            total = 0.0
-            for lesson, prompt, target in (
-                (erase, erase.scene.named, erased_velocity(erase)),
-                (hold, hold.scene.other, hold.other),
-            ):
-                loss = functional.mse_loss(flux.velocity(lesson.x, lesson.sigma, prompt), target.to(flux.device))
-                loss.backward()
-                total += loss.item()
-            if not math.isfinite(total + float(torch.nn.utils.clip_grad_norm_(weights.values(), 1.0))):
-                raise ErasureError(f"the loss is not finite at step {step + 1}. Lower learning_rate, or load in bf16.")
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            losses.append(total)
-            progress((step + 1) / settings.steps)
-    return {key: weight.detach() for key, weight in weights.items()}, losses
+    def __post_init__(self) -> None:
+        if self.recipe not in RECIPES:
+            raise ErasureError(f"recipe must be one of {', '.join(RECIPES)}.")
 
 
 def moved(flux: Flux, weights: Mapping[str, Tensor], unseen: Sequence[Lesson]) -> float:
-    """How far the LoRA takes the velocity from the concept towards its replacement: 0 not at all, 1 all the way."""
+    """How far the LoRA takes the velocity: 0 not at all, 1 to where it is without the concept, and more past that."""
     done, whole = 0.0, 0.0
     with flux.wearing(weights):
         for lesson in unseen:
-            way = lesson.replaced - lesson.named
-            done += float(
-                ((flux.velocity(lesson.x, lesson.sigma, lesson.scene.named).cpu() - lesson.named) * way).sum()
+            way, change = (
+                lesson.without - lesson.named,
+                flux.velocity(lesson.x, lesson.sigma, lesson.scene.named).cpu() - lesson.named,
             )
-            whole += float(way.square().sum())
+            done, whole = done + float((change * way).sum()), whole + float(way.square().sum())
     return done / whole if whole else 0.0
 
 
-def train_lora(
-    concept: Concept, flux: Flux, settings: LoraSettings, progress: Progress
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    rng, shape = Random(settings.seed), flux.latent_shape(settings.width, settings.height)
-    count = max(min(math.ceil(settings.steps / TRAJECTORY_STEPS), _MOST_SCENES), 2 * len(concept.aliases))
-    scenes = encode_scenes(flux, concept, _CHECK_SCENES + count, rng)
+def _usual_effect(flux: Flux, weights: Mapping[str, Tensor], firsts: Sequence[Lesson]) -> float:
+    with flux.wearing(weights):
+        return median(probing.effect(one.named, flux.look(one.x, one.scene.named)[0]) for one in firsts)
+
+
+def _trajectories(
+    flux: Flux, recipe: Recipe, settings: LoraSettings, bench: Workbench, progress: Progress
+) -> list[Trajectory]:
+    shape, tick = (
+        flux.latent_shape(settings.width, settings.height),
+        ticker(progress, len(recipe.scenes) * lessons.STEPS),
+    )
+    found = []
+    for index, scene in enumerate(recipe.scenes):
+        if (parts := bench.get(f"trajectory-{index}")) is None:
+            seed = settings.seed * _MOST_SCENES * 5 + index
+            parts = vars(lessons.sample(flux, scene, shape, seed, recipe.draws_concept(index), tick))
+            bench.put(f"trajectory-{index}", parts)
+        found.append(Trajectory(**parts))
+    return found
+
+
+def _train(
+    record: files.Record, flux: Flux, corpus: Corpus, folder: Path, bench: Workbench, progress: Progress
+) -> dict[str, Any]:
+    concept, settings = record.concept, LoraSettings(**record.settings)
+    rng = Random(settings.seed)
+    examples = corpus.examples(concept, rng, ticker(part(progress, 0, 0.05), 80))
+    router = fit_router(corpus, examples)
+    count = max(min(math.ceil(settings.steps / 6.5), _MOST_SCENES), 2 * len(concept.aliases), 4)
+    recipe = RECIPES[settings.recipe](flux, corpus, concept, examples, count + _CHECK_SCENES, rng)
     with flux.loaded():
-        tick = ticker(part(progress, 0, 0.3), len(scenes) * TRAJECTORY_STEPS)
-        pool = list(lessons(flux, scenes, shape, settings.seed, tick))
-        split = count * TRAJECTORY_STEPS
-        weights, losses = _optimise(flux, pool[:split], settings, rng, part(progress, 0.3, 1))
-        share = moved(flux, weights, pool[split:])
+        trajectories = _trajectories(flux, recipe, settings, bench, part(progress, 0.05, 0.35))
+        pools = [*map(lessons.lessons, recipe.scenes, trajectories)]
+        pool, unseen = ([lesson for own in some for lesson in own] for some in (pools[:count], pools[count:]))
+        weights, history = optimise(flux, recipe, pool, record.settings, bench, part(progress, 0.35, 1))
+        reading = probing.fit_reading(torch.stack([one.features for one in trajectories]))
+        routing = Routing(router, reading, _usual_effect(flux, weights, [own[0] for own in pools[-10:]]))
+        with tempfile.TemporaryDirectory() as scratch:  # what is checked is the file, and no loader sees it before that
+            share = moved(flux, read_lora(write_lora(Path(scratch), record, weights, routing)).tensors, unseen)
     if not share >= _LEAST_MOVED:
-        raise ErasureError(
-            f"training did not take: on fresh scenes it goes only {share:.0%} of the way to the replacement, so no "
+        raise ConceptError(
+            f"training did not take: on fresh scenes it goes only {share:.0%} of the way to an image without it, so no "
             "file was written. Raise steps or learning_rate, and make sure that this model draws the concept at all."
         )
-    return weights, {"check": {"scenes": _CHECK_SCENES, "moved": round(share, 3)}, "loss": curve(losses)}
+    write_lora(folder, record, weights, routing)
+    check = {"scenes": _CHECK_SCENES, "moved": round(share, 3)}
+    return {"check": check, "losses": {name: curve(*zip(*losses, strict=True)) for name, losses in history.items()}}
 
 
 def _signature(flux: Flux) -> list[float]:
+    """The model's answer to a fixed probe. A trial step, before any real work, also shows that it can be trained."""
     prompt = flux.encode("a red kite above an old stone bridge")
     with flux.loaded():
-        x = torch.randn(flux.latent_shape(64, 64), generator=torch.Generator().manual_seed(0))
-        return (x - flux.velocity(x, torch.tensor(1.0), prompt).cpu()).flatten()[::16].tolist()
+        trial = {
+            f"{stem}.lora_{half}.weight": torch.zeros(shape, device=flux.device, requires_grad=True)
+            for stem, (outputs, inputs) in flux.layer_sizes("transformer.context_embedder").items()
+            for half, shape in (("A", (1, inputs)), ("B", (outputs, 1)))
+        }
+        with flux.wearing(trial), torch.enable_grad():
+            x = probing.noise(flux.latent_shape(64, 64))
+            (velocity := flux.velocity(x, torch.tensor(1.0), prompt)).sum().backward()
+        return (x - velocity.detach().cpu()).flatten()[::16].tolist()
 
 
 def train_loras(
@@ -133,20 +131,14 @@ def train_loras(
     """Train what the folder lacks, writing each LoRA as soon as it has passed its check."""
 
     def train(record: files.Record, stage: Progress) -> dict[str, Any]:
-        concept, rng, tick = record.concept, Random(settings.seed), ticker(part(stage, 0, 0.05), 200)
-        mentions = corpus.mentions(concept, rng, tick)
-        router = fit_router(
-            corpus.empty, mentions, corpus.keep_set(concept, tick) + corpus.near_set(concept, rng, tick)
-        )
         try:
-            weights, result = train_lora(concept, flux, settings, part(stage, 0.05, 1))
-        except ErasureError as error:
-            raise ErasureError(f"The LoRA for {concept.name!r}: {error}") from error
-        write_lora(folder, record, weights, router)
-        return result
+            with workbench(folder, record) as bench:
+                return _train(record, flux, corpus, folder, bench, stage)
+        except ConceptError as error:
+            raise ConceptError(f"The LoRA for {record.concept.name!r}: {error}") from error
 
     fits = {"model": flux.name, "encoder": corpus.encoder.name}
-    signatures = {"text encoder": corpus.signature, "model": _signature(flux)}
+    signatures = {files.TEXT_ENCODER: corpus.signature, "model": _signature(flux)}
     records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
     paths, report = fill_folder(folder, records, train, progress)
     return [read_lora(path) for path in paths], report

@@ -38,7 +38,7 @@ def test_training_writes_nowhere_but_inside_its_models_folder(server, studio, na
 
 @pytest.mark.parametrize("name", OUTSIDE)
 def test_loaders_read_nothing_outside_their_models_folder(server, studio, name):
-    with pytest.raises(ErasureError, match="must be a name inside the models folder"):
+    with pytest.raises(ErasureError, match="must be a name inside ComfyUI"):
         load(server, studio, "mappers", name)
 
 
@@ -72,10 +72,10 @@ def test_a_file_added_to_a_loaded_folder_counts_in_the_next_run(server, mappers,
     assert found == [["wolf"], ["fire truck", "wolf"]]
 
 
-def test_a_pickle_in_a_folder_is_refused_and_not_passed_over(server, mappers, studio, fresh):
+def test_weights_of_another_format_in_a_folder_are_refused_and_not_passed_over(server, mappers, studio, fresh):
     shutil.copy(mappers.path_of("wolf"), server.folder("mappers", fresh))
-    torch.save({}, server.folder("mappers", fresh) / "fox.pth")
-    with pytest.raises(ErasureError, match=r"fox\.pth is not a safetensors file"):
+    torch.save({}, server.folder("mappers", fresh) / "fox.ckpt")
+    with pytest.raises(ErasureError, match=r"fox\.ckpt is not a safetensors file"):
         load(server, studio, "mappers", fresh)
 
 

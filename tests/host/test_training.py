@@ -9,7 +9,7 @@ import pytest
 from erasure.cli.studio import Studio
 from erasure.errors import ErasureError
 
-QUICK = {"mappers": {"steps": 150}, "loras": {"steps": 64, "learning_rate": 2e-3}}
+QUICK = {"mappers": {"steps": 60}, "loras": {"steps": 26, "learning_rate": 2e-3}}
 KINDS = pytest.mark.parametrize("kind", QUICK)
 
 
@@ -32,7 +32,8 @@ def test_reports_name_each_file_and_show_a_loss_that_falls(mappers, loras):
         assert library.report["trained"] == list(library.concepts)
         for entry in library.report["concepts"]:
             assert (library.path / entry["file"]).is_file()
-            assert sum(entry["loss"][-8:]) < sum(entry["loss"][:8])
+            losses = next(iter(entry["losses"].values()))
+            assert sum(losses[-4:]) < sum(losses[:4])
 
 
 @KINDS

@@ -43,8 +43,8 @@ def test_masks_of_any_size_ignore_other_images_and_idle_branches(seed, count, he
 
 
 def test_the_default_window_is_the_papers_22_of_28_steps():
-    assert MosaicSettings().blended_steps(28) == list(range(22))
-    assert MosaicSettings(mode="fast").blended_steps(28) == list(range(7))
+    assert MosaicSettings().blended_steps(28, True) == list(range(22))
+    assert MosaicSettings(mode="fast").blended_steps(28, True) == list(range(7))
 
 
 @pytest.mark.parametrize("threshold", [0, 1, float("nan")])

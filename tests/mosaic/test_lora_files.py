@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
+from benchmarks.reference import Reference
 from erasure.errors import ErasureError
 from erasure.sandbox.trials import Tally, erasure_trials
 
@@ -17,10 +19,10 @@ def place(server, folder, tensors, name="theirs.safetensors"):
 
 def test_a_bf16_lora_in_diffusers_keys_without_metadata_loads_and_erases(server, loras, studio, fresh):
     tensors = {key: value.bfloat16() for key, value in load_file(loras.path_of("wolf")).items()}
-    assert set(tensors) == {
+    assert {key for key in tensors if "context_embedder" not in key} == {
         f"transformer.transformer_blocks.{block}.attn.add_{letter}_proj.lora_{half}.weight"
         for block in range(4)
-        for letter in "qk"
+        for letter in "qkv"
         for half in "AB"
     }
     theirs, tally = studio.loras(place(server, fresh, tensors)), Tally()
@@ -64,3 +66,51 @@ def test_a_lora_that_would_not_erase_in_full_is_refused_by_name(server, loras, s
     name = place(server, fresh, BROKEN[fault](load_file(loras.path_of("wolf"))))
     with pytest.raises(ErasureError, match=rf"theirs\.safetensors.*{fault}"):
         server.values(studio, studio.add("ErasureMosaic", model=studio.model, loras=studio.loras(name)))
+
+
+@pytest.fixture(scope="module")
+def peft_folder(server):
+    """Saved by peft itself, on every linear layer, with an alpha that is not the rank."""
+    torch.manual_seed(0)
+    reference = Reference()
+    transformer = reference.pipeline.transformer.float()
+    linear = [name for name, layer in transformer.named_modules() if isinstance(layer, torch.nn.Linear)]
+    config = LoraConfig(r=4, lora_alpha=1, alpha_pattern={"to_v": 2}, target_modules=linear, init_lora_weights=False)
+    get_peft_model(transformer, config).save_pretrained(server.folder("loras", "peft/theirs"))
+    return reference
+
+
+def test_a_peft_folder_on_every_linear_layer_gives_pefts_own_velocity(server, studio, peft_folder):
+    prompt = studio.encode("a wolf")
+    (conditioning,) = server.values(studio, prompt)
+    step = server.steps(studio, prompt, loras=studio.loras("peft"), mode="fast", steps=4)[-1]
+    velocity = Reference.tokens((step["input"] - step["cond_denoised"]) / step["sigma"])
+    assert (velocity - peft_folder.velocity(step["input"], step["sigma"], conditioning)).abs().max() < 1e-3
+    assert (velocity - Reference().velocity(step["input"], step["sigma"], conditioning)).abs().max() > 0.05
+
+
+def test_kohya_onetrainer_and_diffusers_names_mean_the_same(server, studio, fresh):
+    torch.manual_seed(0)
+    down, up, alpha = torch.randn(4, 128), torch.randn(128, 4) / 4, torch.tensor(2.0)
+    stems = {
+        "transformer.transformer_blocks.1.attn.add_v_proj": up,
+        "lora_transformer_transformer_blocks_1_attn_add_v_proj": up,
+        "lora_unet_double_blocks_1_txt_attn_qkv": torch.cat([torch.zeros(256, 4), up]),
+    }
+    names = [
+        place(
+            server,
+            fresh,
+            {f"{stem}.lora_down.weight": down, f"{stem}.lora_up.weight": own, f"{stem}.alpha": alpha},
+            f"{index}.safetensors",
+        )
+        for index, (stem, own) in enumerate(stems.items())
+    ]
+    prompt = studio.encode("a wolf")
+    base, first, *others = server.latents(
+        studio,
+        studio.sample(prompt, steps=1),
+        *(studio.sample(prompt, loras=studio.loras(name), steps=1) for name in names),
+    )
+    assert (first - base).abs().max() > 0.05
+    assert all(torch.allclose(first, other, atol=1e-5) for other in others)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.reference import Reference
 from erasure.cli.studio import Studio
-from tests.reference import Reference
 
 PROMPT = "a wolf, Captain Nova and a fire truck in the snow"
 

@@ -1,49 +1,20 @@
-"""A second node pack, for the test server only: it lets tests see tensors that the HTTP API does not give out."""
-
 import hashlib
-import uuid
-from pathlib import Path
 
 import comfy.model_base
 import comfy.model_management
 import comfy.model_patcher
 import comfy.supported_models
-import folder_paths
 import torch
 
-
-def _keep(value):
-    path = Path(folder_paths.get_output_directory()) / f"{uuid.uuid4().hex}.pt"
-    torch.save(value, path)
-    return {"ui": {"saved": [str(path)]}}
+from .registry import keep, node
 
 
-def _node(inputs, outputs=()):
-    def register(function):
-        NODE_CLASS_MAPPINGS[function.__name__] = type(
-            function.__name__,
-            (),
-            {
-                "INPUT_TYPES": classmethod(lambda _: {"required": {name: (kind,) for name, kind in inputs.items()}}),
-                "RETURN_TYPES": outputs,
-                "OUTPUT_NODE": not outputs,
-                "FUNCTION": "run",
-                "run": staticmethod(function),
-            },
-        )
-
-    return register
-
-
-NODE_CLASS_MAPPINGS = {}
-
-
-@_node({"value": "*"})
+@node({"value": "*"})
 def ProbeSave(value):
-    return _keep(value)
+    return keep(value)
 
 
-@_node({"model": "MODEL", "name": "STRING"}, ("MODEL", "*"))
+@node({"model": "MODEL", "name": "STRING"}, ("MODEL", "*"))
 def ProbeSteps(model, name):
     """Records every call of the model. Give its second output to ProbeAfter."""
     steps = []
@@ -57,12 +28,12 @@ def ProbeSteps(model, name):
     return model, steps
 
 
-@_node({"value": "*", "after": "*"})
+@node({"value": "*", "after": "*"})
 def ProbeAfter(value, after):
-    return _keep(value)
+    return keep(value)
 
 
-@_node({"model": "MODEL", "nonce": "STRING"})
+@node({"model": "MODEL", "nonce": "STRING"})
 def ProbeState(model, nonce):
     """Whatever training or sampling could leave behind in the host's model."""
     digest = hashlib.sha256()
@@ -70,10 +41,10 @@ def ProbeState(model, nonce):
         digest.update(f"{name} {id(weight)} {weight.requires_grad} {weight.grad is None}".encode())
         digest.update(weight.detach().float().cpu().numpy().tobytes())
     overridden = [name for name, module in model.model.named_modules() if "forward" in vars(module)]
-    return _keep((digest.hexdigest(), overridden, comfy.model_management.in_training))
+    return keep((digest.hexdigest(), overridden, comfy.model_management.in_training))
 
 
-@_node({"conditioning": "CONDITIONING", "other": "CONDITIONING"}, ("CONDITIONING",))
+@node({"conditioning": "CONDITIONING", "other": "CONDITIONING"}, ("CONDITIONING",))
 def ProbeBatch(conditioning, other):
     """Two prompts as one batch."""
     ((rows, extras),), ((more, others),) = conditioning, other
@@ -81,7 +52,7 @@ def ProbeBatch(conditioning, other):
     return ([[torch.cat([rows, more]), extras | {"pooled_output": pooled}]],)
 
 
-@_node({"conditioning": "CONDITIONING", "width": "INT"}, ("CONDITIONING",))
+@node({"conditioning": "CONDITIONING", "width": "INT"}, ("CONDITIONING",))
 def ProbeRotate(conditioning, width):
     """The same geometry in other coordinates, which is what another encoder of the same quality would give."""
     ((rows, extras),) = conditioning
@@ -89,7 +60,7 @@ def ProbeRotate(conditioning, width):
     return ([[rows @ rotation[: rows.shape[-1], :width], extras]],)
 
 
-@_node({"clip": "CLIP", "amount": "FLOAT"}, ("CLIP",))
+@node({"clip": "CLIP", "amount": "FLOAT"}, ("CLIP",))
 def ProbeFineTune(clip, amount):
     """T5 with other word embeddings, patched in as a LoRA would be."""
     key = "t5xxl.transformer.shared.weight"
@@ -101,7 +72,7 @@ def ProbeFineTune(clip, amount):
     return (clip,)
 
 
-@_node({"model": "MODEL"}, ("MODEL",))
+@node({"model": "MODEL"}, ("MODEL",))
 def ProbeFuse(model):
     """As a pack that fuses the blocks does, this never calls the first block's own layers."""
     model = model.clone()
@@ -109,7 +80,7 @@ def ProbeFuse(model):
     return (model,)
 
 
-@_node({}, ("MODEL",))
+@node({}, ("MODEL",))
 def ProbeNotFlux():
     """A Stable Diffusion of the host's own class, without its UNet."""
     config = comfy.supported_models.SD15({"disable_unet_model_creation": True})

@@ -1,0 +1,175 @@
+"""MapRoute's text side with 100 concepts, on flan-t5-base at FLUX's padding and on captions that it was not trained on."""
+
+import argparse
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+from statistics import fmean
+
+import torch
+
+from . import host  # isort: skip
+
+from erasure.concepts.encoding import Encoded
+from erasure.concepts.examples import Corpus
+from erasure.host.encoder import HostEncoder
+from erasure.maproute import clip_aided, paper
+from erasure.maproute.mapper import Mapper
+from erasure.maproute.mapper_file import read_mapper
+from erasure.maproute.routing import map_route
+from erasure.maproute.training import MapperSettings, train_mappers
+
+from .bench import heading, rate, row, seconds
+from .decoder import Decoder
+from .prompts import CONCEPTS, WORD_PARTS, Prompts
+
+_SYNONYMS = {
+    "motorcycle": "motorbike", "cat": "kitten", "sheep": "lamb", "laptop": "notebook computer", "toilet": "lavatory",
+    "bus": "coach", "train": "locomotive", "umbrella": "parasol", "frisbee": "flying disc", "Batman": "Dark Knight",
+    "Superman": "Man of Steel", "Albert Einstein": "Einstein", "Elvis Presley": "Elvis", "Darth Vader": "Sith lord",
+}  # fmt: skip
+
+
+class Metered(HostEncoder):
+    encodes, spent, precision = 0, 0.0, "ieee"
+
+    def encode(self, text: str, lean: bool = False) -> Encoded:
+        torch.backends.mkldnn.matmul.fp32_precision = self.precision
+        started, encoded = time.perf_counter(), super().encode(text, lean)
+        torch.backends.mkldnn.matmul.fp32_precision = "ieee"
+        self.encodes, self.spent = self.encodes + 1, self.spent + time.perf_counter() - started
+        return encoded
+
+
+def conditioning(encoded: Encoded) -> list:
+    return [[encoded.rows[None], {"pooled_output": encoded.pooled[None]}]]
+
+
+def train(encoder: Metered, corpus: Corpus, folder: Path, count: int) -> tuple[list[Mapper], list[tuple[float, ...]]]:
+    """With the seconds, the encodes and the seconds spent encoding of each concept, its checks and its file included."""
+    mappers, costs = [], []
+    for concept in CONCEPTS[:count]:
+        before = time.perf_counter(), encoder.encodes, encoder.spent
+        trained, report = train_mappers([concept], corpus, folder, MapperSettings(), lambda _: None)
+        after = time.perf_counter(), encoder.encodes, encoder.spent
+        mappers += trained
+        costs += [tuple(new - old for new, old in zip(after, before, strict=True))] * len(report["trained"])
+    return mappers, costs
+
+
+def released_recipe(corpus: Corpus) -> float:
+    """Seconds for its 330,000 steps, from 200 of the cheaper first stage. Its 23,578 encodes are not counted."""
+    marks: list[float] = []
+    with torch.enable_grad():
+        paper.train(corpus, CONCEPTS[0], ["tree"], 440, Random(0), lambda _: marks.append(time.perf_counter()))
+    return (marks[210] - marks[10]) / 200 * paper.STEPS
+
+
+def training_costs(corpus: Corpus, costs: Sequence[tuple[float, ...]]) -> None:
+    heading("Training", "Seconds a concept", "Encodes, mean and most", "Released recipe, extrapolated", "Ratio")
+    own, theirs = fmean(cost[0] for cost in costs[1:]), released_recipe(corpus)
+    encodes = [cost[1] for cost in costs[1:]]
+    row(
+        "flan-t5-base", f"{own:.1f}", f"{fmean(encodes):.0f}, {max(encodes)}", f"{theirs:.0f} s", f"{theirs / own:.0f}x"
+    )
+    row("the first concept, with the keep set", f"{costs[0][0]:.1f}", costs[0][1], "", "")
+
+
+def at_full_width(folder: Path) -> None:
+    encoder = Metered(host.wide_t5())
+    corpus = Corpus(encoder)
+    _, (_, (whole, _, encoding)) = train(encoder, corpus, folder, 2)
+    size = max(path.stat().st_size for path in folder.glob("*.safetensors"))
+    heading("T5-XXL's width, random weights", "Seconds a concept, from one layer times 24", "Of that, encoding", "File")
+    row("", f"{whole + 23 * encoding:.0f}", f"{24 * encoding:.0f}", f"{size / 1e6:.1f} MB")
+
+
+def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
+    rng, decoder, concepts = Random(2), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
+    papers = {k: clip_aided.top_k(corpus, mappers, k) for k in (2, 5)}
+    heading(f"{len(mappers)} concepts loaded", "Count", "This pack", "Paper's top-k routing")
+
+    reads = []
+    short = [prompts.mention(concepts[index % len(concepts)]) for index in range(count)]
+    for label, cases, k in (
+        ("Mentions routed", short, 2),
+        ("In long prompts", [prompts.long() for _ in range(count // 5)], 5),
+    ):
+        ours, theirs, lengths = [], [], []
+        for index, case in enumerate(cases):
+            encoded = corpus.encode(case.text)
+            mapped, report = map_route(conditioning(encoded), mappers)
+            ours += [concept.name in report["erased"] for concept in case.concepts]
+            theirs += [concepts.index(concept) in papers[k](encoded.rows) for concept in case.concepts]
+            lengths.append(encoded.streams[0].index(1))
+            if cases is short and index < count // 2:
+                by_hand = corpus.encode(case.scene.replace("{}", case.concepts[0].stand_in))
+                versions = [encoded.rows, mapped[0][0][0], by_hand.rows]
+                reads.append(decoder.reads(versions, case.scene.split("{}")[0], case.phrases[0]))
+        label = f"{label} ({fmean(lengths):.0f} tokens)"  # noqa: PLW2901
+        row(label, len(ours), rate(sum(ours), len(ours), 3), rate(sum(theirs), len(theirs), 3))
+
+    changed = []
+    for label, texts in (
+        ("Clean prompts changed", rng.sample(prompts.clean, min(2 * count, len(prompts.clean)))),
+        ("Namesakes changed", [prompts.namesake() for _ in range(count // 3)]),
+        ("Word parts changed", [prompts.around(word) for word in WORD_PARTS * 3]),
+        ("Untrained synonyms routed", [prompts.around(word) for word in [*_SYNONYMS.values()] * 3]),
+    ):
+        found = [(text, map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]) for text in texts]
+        row(label, len(texts), rate(sum(bool(names) for _, names in found), len(texts), 3), "all, by design")
+        changed += [f"{names}: {text}" for text, names in found if names and "changed" in label]
+
+    heading("T5's decoder reads the target", "Count", "Unmapped", "Mapped", "Rewritten by hand")
+    row("", len(reads), *(rate(sum(column), len(reads), 3) for column in zip(*reads, strict=True)))
+    print("\nChanged, though they name no concept:", *changed, sep="\n")
+
+
+def routing_time(corpus: Corpus, folder: Path, prompts: Prompts, scratch: Path) -> None:
+    """Past the trained concepts, the library is filled with copies of their files."""
+    originals = sorted(folder.glob("*.safetensors"))
+    paths = [Path(shutil.copy(originals[n % len(originals)], scratch / f"{n}.safetensors")) for n in range(1000)]
+    texts = prompts.clean[0], " ".join(prompts.clean[:16])
+    encoded = [conditioning(corpus.encode(text)) for text in texts]
+    heading("Mappers", "Loading, s", "Routing a caption, ms", "Routing 16 captions as one prompt, ms")
+    for size in (10, 100, 1000):
+        mappers: list[Mapper] = []
+        loading = seconds(lambda: mappers.extend(map(read_mapper, paths[:size])))  # noqa: B023
+        times = (seconds(lambda: map_route(one, mappers), 7) for one in encoded)  # noqa: B023
+        row(size, f"{loading:.2f}", *(f"{1000 * time:.0f}" for time in times))
+    row("one encode", "", *(f"{1000 * seconds(lambda: corpus.encode(text), 7):.0f}" for text in texts))  # noqa: B023
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("captions", type=Path, help="a text file of image captions, one a line, such as MS-COCO's")
+    parser.add_argument("--concepts", type=int, default=len(CONCEPTS))
+    parser.add_argument("--count", type=int, default=400, help="short mentions; the other rows follow from it")
+    parser.add_argument("--folder", type=Path, help="keep the Mappers here, so that a later run skips training")
+    parser.add_argument("--parts", nargs="+", default=["accuracy", "time", "width"], help="accuracy, time, width")
+    parser.add_argument("--bf16", action="store_true", help="let the encoder multiply in bf16: faster on newer CPUs")
+    arguments = parser.parse_args()
+    Metered.precision = "bf16" if arguments.bf16 else "ieee"
+    torch.set_grad_enabled(False)
+    print(f"{torch.get_num_threads()} threads")
+    with tempfile.TemporaryDirectory() as name:
+        scratch, encoder = Path(name), Metered(host.t5_base())
+        corpus, folder = Corpus(encoder), arguments.folder or scratch / "mappers"
+        mappers, costs = train(encoder, corpus, folder, arguments.concepts)
+        if len(costs) > 1:
+            training_costs(corpus, costs)
+        captions = arguments.captions.read_text(encoding="utf-8").splitlines()
+        prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2028))
+        if "accuracy" in arguments.parts:
+            accuracy(corpus, mappers, prompts, arguments.count)
+        if "time" in arguments.parts:
+            routing_time(corpus, folder, prompts, scratch)
+        if "width" in arguments.parts:
+            at_full_width(scratch / "wide")
+
+
+if __name__ == "__main__":
+    main()

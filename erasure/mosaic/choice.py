@@ -1,0 +1,53 @@
+"""What was chosen for a prompt, and the prompt as each branch sees it."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..maproute.mapper import Mapper
+from ..maproute.routing import Prompt, Routes, batch, erase, prompts
+from .branches import Library, Look, Pick
+
+
+@dataclass(frozen=True)
+class Choice:
+    prompt: Prompt
+    picks: Sequence[Pick] = ()
+    fired: Routes = field(default_factory=dict)
+    mappers: Sequence[Mapper] = ()
+    _versions: dict[tuple[Mapper, ...], Prompt] = field(default_factory=dict)
+
+    def seen_by(self, on: Sequence[Pick]) -> Prompt:
+        """The prompt through those picks' Mappers."""
+        series = {mapper: self.fired[mapper] for pick in on if (mapper := pick.eraser.mapper) and mapper in self.fired}
+        if not series:
+            return self.prompt
+        if (key := tuple(series)) not in self._versions:
+            self._versions[key] = erase(self.mappers, self.prompt, series, self.fired.keys() - series.keys())[0]
+        return self._versions[key]
+
+
+def rewritten(
+    choices: Sequence[Choice], on: Sequence[Sequence[Pick]], rows: Tensor, pooled: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    seen = [choice.seen_by(picks) for choice, picks in zip(choices, on, strict=True)]
+    if all(one is choice.prompt for one, choice in zip(seen, choices, strict=True)):
+        return rows, pooled, mask
+    return batch(seen, rows, pooled, mask)
+
+
+def choose(
+    library: Library, rows: Tensor, pooled: Tensor | None, every: bool, looker: Callable[[Prompt, bytes], Look]
+) -> list[Choice]:
+    """For each prompt of a batch. Most batches repeat one."""
+    found: dict[bytes, Choice] = {}
+    choices = []
+    for prompt in prompts(rows, pooled):
+        digest = hashlib.sha256(prompt.rows.contiguous().numpy().data)
+        digest.update(b"" if prompt.pooled is None else prompt.pooled.contiguous().numpy().data)
+        if (key := digest.digest()) not in found:
+            found[key] = Choice(prompt, *library.choose(prompt, every, looker(prompt, key)), library.mappers)
+        choices.append(found[key])
+    return choices

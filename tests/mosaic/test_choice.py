@@ -1,0 +1,97 @@
+"""Which concepts get a branch, and the merges that need none."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from erasure.errors import ErasureError
+from erasure.mosaic import merges
+from erasure.mosaic.lora import Delta
+from erasure.sandbox.vocabulary import THINGS
+
+DESCRIBED = f"a {THINGS['wolf'].descriptions[0]} and a cactus in a meadow"
+
+
+def test_a_described_concept_passes_maproute_and_is_caught_by_mosaic(server, mappers, loras, studio):
+    prompt, canvas = studio.map_route(studio.encode(DESCRIBED), studio.mappers(mappers.name)), studio.canvas(3)
+    both = studio.sample(prompt, loras=studio.loras(loras.name), mode="fast", latent_image=canvas)
+    alone, paired = server.readings(studio, studio.sample(prompt, latent_image=canvas), both)
+    assert [reading.verdict("wolf") for reading in alone + paired] == ["present"] * 3 + ["absent"] * 3
+    ((name, why),) = json.loads(server.values(studio, both(2))[0])["why"].items()
+    assert (name, why[:9]) == ("wolf", "not named")
+
+
+def test_what_maproute_caught_gets_no_branch(server, mappers, loras, studio):
+    prompt = studio.map_route(studio.encode("a wolf and a fire truck at night"), studio.mappers(mappers.name))
+    (report,) = server.values(studio, studio.sample(prompt, loras=studio.loras(loras.name), steps=2)(2))
+    assert json.loads(report)["erased"] == []
+
+
+def test_an_idle_lora_without_routing_data_takes_nothing_from_the_others(server, loras, studio, fresh):
+    save_file(load_file(loras.path_of("fire truck")), server.folder("loras", fresh) / "idle.safetensors")
+    prompt = studio.encode("a wolf and a cactus in a meadow")
+    alone, beside = (
+        studio.sample(prompt, loras=studio.loras(loras.file("wolf"), *more), steps=1) for more in ([], [fresh])
+    )
+    first, second, report = server.values(studio, alone(1), beside(1), beside(2))
+    assert json.loads(report)["why"]["idle"] == "it has no routing data, and little effect"
+    assert first.any()
+    assert torch.equal(first[0], second[0])
+
+
+def test_each_conditioning_gets_its_own_branches(server, loras, studio):
+    def part(text, left):
+        return studio.add(
+            "ConditioningSetArea", conditioning=studio.encode(text), width=128, height=128, x=left, y=0, strength=1.0
+        )
+
+    both = studio.add("ConditioningCombine", conditioning_1=part("a fire truck", 0), conditioning_2=part("a wolf", 128))
+    (masks,) = server.values(
+        studio, studio.sample(both, loras=studio.loras(loras.name), latent_image=studio.canvas(1, 256, 128), steps=4)(1)
+    )
+    assert [[bool(half.any()) for half in mask.chunk(2, 1)] for mask in masks] == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize("method", merges.METHODS)
+def test_a_merge_changes_the_velocity_and_a_sum_equals_stacked_stock_loaders(server, loras, studio, method):
+    names, stacked = [loras.file(name) for name in loras.concepts[:2]], studio.model
+    for name in names:
+        stacked = studio.add("LoraLoaderModelOnly", model=stacked, lora_name=name, strength_model=1.0)
+    merged = studio.add(
+        "ErasureMergeLoras", model=studio.model, loras=studio.loras(*names), method=method, clip=studio.clip
+    )
+    prompt = studio.encode("a wolf and a fire truck")
+    base, ours, stock = server.latents(
+        studio, *(studio.sample(prompt, model=model, steps=1) for model in (studio.model, merged, stacked))
+    )
+    assert (ours - base).abs().max() > 0.1
+    assert torch.allclose(ours, stock, atol=1e-3) == (method == "sum")
+
+
+def test_mace_asks_for_its_clip(server, loras, studio):
+    with pytest.raises(ErasureError, match="Connect clip"):
+        server.values(
+            studio, studio.add("ErasureMergeLoras", model=studio.model, loras=studio.loras(loras.name), method="mace")
+        )
+
+
+def test_the_baselines_are_the_papers_formulas():
+    torch.manual_seed(0)
+    loras = [[Delta("layer", 0, torch.randn(2, 6), torch.randn(5, 2), 1.0)] for _ in range(2)]
+    (first,), (second,) = loras
+    (mean,) = merges.averaged(loras)
+    assert torch.allclose(mean.up @ mean.down, (first.up + second.up) @ (first.down + second.down) / 4, atol=1e-5)
+
+    rows, weight = [(torch.randn(7, 6), torch.randn(4, 6)) for _ in loras], torch.randn(5, 6)
+    (fused,) = merges.fused(loras, lambda _: rows)
+    inputs = torch.cat([part for pair in rows for part in pair])
+    wanted = torch.cat(
+        [
+            out
+            for (one,), (forget, keep) in zip(loras, rows, strict=True)
+            for out in (forget @ (weight + one.up @ one.down).T, keep @ weight.T)
+        ]
+    )
+    assert torch.allclose(weight + fused.up @ fused.down, torch.linalg.lstsq(inputs, wanted).solution.T, atol=1e-4)

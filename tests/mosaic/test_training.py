@@ -1,0 +1,165 @@
+"""Training LoRAs through the model as users load it."""
+
+import os
+import signal
+import time
+from random import Random
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from erasure.cli.launch import launch
+from erasure.cli.studio import Studio
+from erasure.errors import ErasureError
+from erasure.mosaic import losses
+from erasure.sandbox.trials import Tally, trial
+
+QUICK = {"steps": 45, "learning_rate": 2e-3}
+
+
+def training(folder, model=lambda studio: studio.model, **inputs):
+    studio = Studio()
+    return studio, studio.train_loras(studio.concepts(["duck"]), folder, model=model(studio), **QUICK | inputs)
+
+
+def loaded(form):
+    return lambda studio: studio.add("ProbeLoad", form=form)
+
+
+def weights(folder):
+    (path,) = folder.glob("*.safetensors")
+    return load_file(path)
+
+
+def assert_same(first, second):
+    assert first.keys() == second.keys()
+    assert all(torch.equal(first[key], second[key]) for key in first)
+
+
+@pytest.mark.parametrize("checkpointing", [True, False])
+def test_gradients_match_finite_differences_and_the_teacher_stays_the_base(server, studio, checkpointing):
+    node = studio.add("ProbeGradient", model=studio.model, clip=studio.clip, checkpointing=checkpointing)
+    found = server.load(server.run(studio), node)
+    assert found["backward"] == pytest.approx(found["differences"], rel=0.005)
+    assert found["teacher"]
+
+
+@pytest.mark.parametrize("form", ["fp32", "bf16", "fp16", "fp8", "scaled fp8"])
+def test_every_precision_gives_the_gradient_from_one_copy_of_the_weights(server, studio, form):
+    models = (studio.model, studio.add("ProbeLoad", form=form))
+    nodes = [studio.add("ProbeGradient", model=model, clip=studio.clip, checkpointing=True) for model in models]
+    result = server.run(studio)
+    exact, found = (server.load(result, node) for node in nodes)
+    assert found["backward"] == pytest.approx(exact["backward"], rel=0.35)
+    assert found["copies"] == 0
+
+
+def styled(studio):
+    return studio.add(
+        "LoraLoaderModelOnly", model=studio.model, lora_name=os.path.normpath(styled.name), strength_model=0.5
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["bf16", "fp16", "fp8", "scaled fp8", "schnell", "with another LoRA"])
+def test_a_lora_trained_through_any_form_erases_at_a_larger_size(server, loras, fresh, form):
+    styled.name = loras.file("fire truck")
+    server.run(training(fresh, styled if form == "with another LoRA" else loaded(form))[0])
+    studio, tally, rng = Studio(), Tally(), Random(3)
+    for one in (trial(["duck"], ["cactus"], rng) for _ in range(6)):
+        inputs = {"seed": one.seed, "latent_image": studio.canvas(1, 192, 128), "steps": 12}
+        samplers = (
+            studio.sample(studio.encode(one.prompt), **inputs, **more)
+            for more in ({}, {"loras": studio.loras(fresh), "mode": "fast"})
+        )
+        tally.add(one, *(readings[0] for readings in server.readings(studio, *samplers)))
+    assert tally.counted >= 4
+    assert tally.erased >= tally.counted - 1
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (loaded("gguf"), "such as GGUF, cannot be trained. Load it from safetensors"),
+        (loaded("fp8 fast"), "Load the model as fp8_e4m3fn"),
+        (lambda studio: studio.add("ProbeNotFlux"), "Use MapRoute"),
+    ],
+)
+def test_what_cannot_be_trained_through_is_refused_before_any_work(server, fresh, model, message):
+    with pytest.raises(ErasureError, match=message):
+        server.run(training(fresh, model)[0])
+    assert not list(server.folder("loras", fresh).iterdir())
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("memory", "Lower width and height"), ("overflow", "not finite at step 1")]
+)
+def test_a_fault_in_training_names_the_remedy_and_writes_no_file(server, fresh, fault, message):
+    with pytest.raises(ErasureError, match=message):
+        server.run(
+            training(
+                fresh,
+                lambda studio: studio.add("ProbeFault", model=studio.add("ProbeLoad", form="fp32"), fault=fault),
+                steps=2,
+            )[0]
+        )
+    assert not list(server.folder("loras", fresh).glob("*.safetensors"))
+
+
+def until_half_trained(folder):
+    deadline = time.monotonic() + 200
+    while not list(folder.glob(".*/state")):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return {path: path.stat().st_mtime_ns for path in folder.glob(".*/trajectory-*")}
+
+
+def test_a_cancelled_run_goes_on_within_the_concept_and_ends_as_an_unbroken_one(server, fresh):
+    server.run(training(f"{fresh}/whole")[0])
+    studio, folder = training(f"{fresh}/broken")[0], server.folder("loras", f"{fresh}/broken")
+    prompt_id = server.client.queue(studio)
+    done = until_half_trained(folder)
+    server.client.request("POST", "interrupt", json={"prompt_id": prompt_id})
+    with pytest.raises(ErasureError, match="cancelled"):
+        server.client.wait(prompt_id)
+
+    (state,) = folder.glob(".*/state")
+    saved, prompt_id = state.stat().st_mtime_ns, server.client.queue(studio)
+    while state.stat().st_mtime_ns == saved:
+        time.sleep(0.02)
+    assert torch.load(state)["step"] == 40
+    assert {path: path.stat().st_mtime_ns for path in done} == done
+    server.client.wait(prompt_id)
+    assert_same(weights(folder), weights(folder.with_name("whole")))
+    assert not list(folder.glob(".*/*"))
+
+
+@pytest.mark.full
+def test_a_killed_server_loses_nothing(comfyui, server, fresh, tmp_path):
+    server.run(training(fresh)[0])
+    with launch(comfyui, tmp_path) as client:
+        client.queue(training(fresh)[0])
+        until_half_trained(tmp_path / "models" / "loras" / fresh)
+        (own,) = (child for child in psutil.Process().children() if str(tmp_path) in child.cmdline())
+        own.send_signal(signal.SIGKILL)
+    with launch(comfyui, tmp_path) as client:
+        client.run(training(fresh)[0])
+    assert_same(weights(tmp_path / "models" / "loras" / fresh), weights(server.folder("loras", fresh)))
+
+
+@pytest.mark.full
+def test_the_papers_recipe_trains_queries_and_keys_with_both_of_its_steps(server, fresh):
+    studio, node = training(fresh, recipe="paper", steps=80)
+    curves = server.run(studio).report(node)["concepts"][0]["losses"]
+    assert curves.keys() == {"erase", "preserve"}
+    assert sum(curves["erase"][-4:]) < sum(curves["erase"][:4])
+    assert {key.split(".")[4] for key in weights(server.folder("loras", fresh))} == {"add_q_proj", "add_k_proj"}
+
+
+def test_the_attention_losses_have_the_values_worked_out_by_hand():
+    heads = torch.tensor([[[0.3], [0.0]], [[0.4], [0.1]]])
+    assert float(losses.attention(heads)) == pytest.approx(0.5 + 0.1)
+    same, other = torch.tensor([[[1.0], [0.0]]]), torch.tensor([[[0.0], [1.0]]])
+    assert float(losses.contrast(same, other, [same] * 3)) == pytest.approx(-1 / 0.07 - 1.0986, abs=1e-3)

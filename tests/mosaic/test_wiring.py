@@ -1,0 +1,267 @@
+"""Mosaic among what people wire around FLUX."""
+
+import json
+import os
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from erasure.cli.studio import Studio
+
+PROMPT = "a wolf and a cactus in a meadow"
+
+
+def erasing(studio, loras, model=None, **inputs):
+    return studio.add("ErasureMosaic", model=model or studio.model, loras=studio.loras(loras.name), **inputs)
+
+
+def ksampler(**inputs):
+    return lambda studio, model, prompt: studio.sample(
+        prompt, **{"model": model, "latent_image": studio.canvas(3), "steps": 12} | inputs
+    )
+
+
+def advanced(studio, model, prompt, sigmas=None, latent=None, noise=None):
+    return studio.add(
+        "SamplerCustomAdvanced",
+        noise=noise or studio.add("RandomNoise", noise_seed=1),
+        guider=studio.add("BasicGuider", model=model, conditioning=prompt),
+        sampler=studio.add("KSamplerSelect", sampler_name="euler"),
+        sigmas=sigmas or studio.add("BasicScheduler", model=model, scheduler="simple", steps=12, denoise=1.0),
+        latent_image=latent or studio.canvas(3),
+    )
+
+
+def split(studio, model, prompt):
+    halves = studio.add(
+        "SplitSigmas",
+        sigmas=studio.add("BasicScheduler", model=model, scheduler="simple", steps=16, denoise=1.0),
+        step=5,
+    )
+    return advanced(
+        studio, model, prompt, halves(1), advanced(studio, model, prompt, halves), studio.add("DisableNoise")
+    )
+
+
+def second_pass(studio, model, prompt):
+    return ksampler(latent_image=ksampler()(studio, model, prompt), denoise=0.4, seed=9)(studio, model, prompt)
+
+
+def inpainting(studio, model, prompt):
+    scene = ksampler()(studio, studio.model, studio.encode("an empty landscape in a meadow"))
+    mask = studio.add(
+        "MaskComposite",
+        destination=studio.add("SolidMask", value=0.0, width=128, height=128),
+        source=studio.add("SolidMask", value=1.0, width=128, height=64),
+        x=0,
+        y=64,
+        operation="add",
+    )
+    return ksampler(latent_image=studio.add("SetLatentNoiseMask", samples=scene, mask=mask), seed=4)(
+        studio, model, prompt
+    )
+
+
+def area(studio, model, prompt):
+    right = studio.add("ConditioningSetArea", conditioning=prompt, width=128, height=128, x=64, y=0, strength=8.0)
+    both = studio.add("ConditioningCombine", conditioning_1=right, conditioning_2=studio.encode("in a meadow"))
+    return ksampler(latent_image=studio.canvas(3, 192, 128))(studio, model, both)
+
+
+def controlled(studio, model, prompt):
+    hint = studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0x808080)
+    inputs = {"strength": 0.3, "start_percent": 0.0, "end_percent": 1.0, "vae": studio.vae, "image": hint}
+    return ksampler()(
+        studio,
+        model,
+        studio.add(
+            "ControlNetApplyAdvanced",
+            positive=prompt,
+            negative=prompt,
+            control_net=studio.add("ProbeControlNet"),
+            **inputs,
+        ),
+    )
+
+
+WIRINGS = {
+    "SamplerCustomAdvanced": advanced,
+    "CFG": ksampler(cfg=1.5),
+    "four steps": ksampler(steps=4),
+    "split sigmas": split,
+    "a second pass": second_pass,
+    "inpainting": inpainting,
+    "an area": area,
+    "ControlNet": controlled,
+}
+
+
+@pytest.mark.parametrize("wiring", WIRINGS)
+def test_the_wolf_that_the_base_draws_is_gone_in_both_modes(server, loras, studio, wiring):
+    models = (studio.model, erasing(studio, loras), erasing(studio, loras, mode="fast"))
+    readings = server.readings(studio, *(WIRINGS[wiring](studio, model, studio.encode(PROMPT)) for model in models))
+    base, exact, fast = (sum("wolf" in reading.things for reading in column) for column in readings)
+    assert base >= 2
+    assert exact <= base - 2
+    assert fast == 0
+
+
+@pytest.mark.full
+def test_every_stock_sampler_and_scheduler_erases(server, loras):
+    choices = server.client.request("GET", "object_info/KSampler").json()["KSampler"]["input"]["required"]
+    drawn, leaks = [], []
+    for key, name in [(field, name) for field in ("sampler_name", "scheduler") for name in choices[field][0]]:
+        studio = Studio()
+        samplers = [
+            ksampler(latent_image=studio.canvas(), **{key: name})(studio, model, studio.encode(PROMPT))
+            for model in (studio.model, erasing(studio, loras))
+        ]
+        base, erased = server.latents(studio, *samplers)
+        assert not torch.allclose(base, erased, atol=0.01), name
+        (before,), (after,) = server.readings(studio, *samplers)
+        drawn += [name] * ("wolf" in before.things)
+        leaks += [name] * ("wolf" in after.things)
+    assert len(drawn) > 30
+    assert len(leaks) <= len(drawn) // 10, leaks
+
+
+def other_lora(studio, model, loras):
+    return studio.add(
+        "LoraLoaderModelOnly", model=model, lora_name=os.path.normpath(loras.file("fire truck")), strength_model=0.3
+    )
+
+
+def cache(kind, threshold):
+    return lambda studio, model, _: studio.add(
+        kind, model=model, reuse_threshold=threshold, start_percent=0.15, end_percent=0.95, verbose=False
+    )
+
+
+PATCHES = {
+    "GGUF-style layers": lambda studio, model, _: studio.add("ProbeLoad", form="gguf"),
+    "an unknown argument": lambda studio, model, _: studio.add("ProbeFutureArgument", model=model),
+    "an EasyCache that never skips": cache("EasyCache", 0.0),
+    "torch.compile": lambda studio, model, _: studio.add("ProbeCompile", model=model),
+}
+
+
+@pytest.mark.parametrize(
+    "patch", [name if "compile" not in name else pytest.param(name, marks=pytest.mark.full) for name in PATCHES]
+)
+def test_a_patch_that_changes_no_result_leaves_mosaics_as_it_is(server, loras, studio, patch):
+    models = (erasing(studio, loras), erasing(studio, loras, PATCHES[patch](studio, studio.model, loras)))
+    plain, patched = server.latents(
+        studio, *(studio.sample(studio.encode(PROMPT), model=model, steps=4) for model in models)
+    )
+    assert (plain - patched).abs().max() < 0.02
+
+
+def test_a_partly_loaded_model_with_another_lora_gives_the_same_image(server, loras, studio):
+    whole, half = (
+        other_lora(studio, studio.add("ProbeLoad", form=form), loras) for form in ("fp32", "fp32, a second copy")
+    )
+    models = (erasing(studio, loras, whole), erasing(studio, loras, studio.add("ProbeOffload", model=half)))
+    first, second = server.latents(
+        studio, *(studio.sample(studio.encode(PROMPT), model=model, steps=4) for model in models)
+    )
+    assert (first - second).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(
+            lambda studio, loras, form=form: erasing(studio, loras, studio.add("ProbeLoad", form=form))
+            for form in ("bf16", "fp8", "scaled fp8", "schnell")
+        ),
+        lambda studio, loras: erasing(studio, loras, cache("EasyCache", 0.3)(studio, studio.model, loras)),
+        lambda studio, loras: cache("EasyCache", 0.3)(studio, erasing(studio, loras, mode="fast"), loras),
+        lambda studio, loras: cache("LazyCache", 0.2)(studio, erasing(studio, loras), loras),
+    ],
+    ids=["bf16", "fp8", "scaled fp8", "schnell", "EasyCache before", "EasyCache after", "LazyCache"],
+)
+def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, model):
+    (readings,) = server.readings(studio, ksampler(steps=20)(studio, model(studio, loras), studio.encode(PROMPT)))
+    assert (
+        sum((reading.verdict("wolf"), reading.verdict("cactus")) == ("absent", "present") for reading in readings) >= 2
+    )
+
+
+def referenced(method):
+    def build(studio):
+        prompt = studio.add("ReferenceLatent", conditioning=studio.encode(PROMPT), latent=studio.canvas(1, 64, 64))
+        return studio.add("FluxKontextMultiReferenceLatentMethod", conditioning=prompt, reference_latents_method=method)
+
+    return build
+
+
+def masked(studio):
+    redux = studio.add("ProbeRedux")
+    return studio.add(
+        "StyleModelApply",
+        conditioning=studio.encode(PROMPT),
+        style_model=redux,
+        clip_vision_output=redux(1),
+        strength=0.5,
+        strength_type="attn_bias",
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "prompt"),
+    [
+        ("Chroma", None),
+        ("Flux2", None),
+        (None, referenced("offset")),
+        (None, referenced("index_timestep_zero")),
+        (None, masked),
+    ],
+    ids=["Chroma", "FLUX.2", "Kontext", "Kontext at time zero", "an attention mask"],
+)
+def test_a_branch_is_the_stock_loaders_lora_and_the_blend_takes_from_it_or_the_base(server, fresh, family, prompt):
+    generator = torch.Generator().manual_seed(0)
+    tensors = {
+        f"diffusion_model.double_blocks.1.{layer}.lora_{half}.weight": 0.2 * torch.randn(shape, generator=generator)
+        for layer in ("txt_attn.qkv", "img_attn.qkv")
+        for half, shape in (("A", (4, 128)), ("B", (384, 4)))
+    }
+    save_file(tensors, server.folder("loras", fresh) / "theirs.safetensors")
+
+    def first_step(wire):
+        studio = Studio()
+        model = studio.add("ProbeRelative", family=family) if family else studio.model
+        positive = prompt(studio) if prompt else studio.encode(PROMPT)
+        return server.steps(studio, positive, steps=1, latent_image=studio.canvas(2), **wire(studio, model))[0][
+            "cond_denoised"
+        ]
+
+    name = os.path.join(fresh, "theirs.safetensors")
+    base = first_step(lambda studio, model: {"model": model})
+    stock = first_step(
+        lambda studio, model: {
+            "model": studio.add("LoraLoaderModelOnly", model=model, lora_name=name, strength_model=1.0)
+        }
+    )
+    ours = first_step(lambda studio, model: {"model": model, "loras": studio.loras(fresh)})
+    from_base, from_branch = ((ours - one).abs().amax(1) < 1e-4 for one in (base, stock))
+    assert (from_base | from_branch).all()
+    assert 0.1 < (from_branch & ~from_base).float().mean() < 0.7
+
+
+def test_img2img_at_low_denoise_runs_its_branches_and_two_runs_equal_fresh_ones(server, loras, studio):
+    model, start = erasing(studio, loras), studio.sample(studio.encode(PROMPT), steps=8)
+    inputs = {"latent_image": start, "denoise": 0.2, "steps": 8}
+    other = studio.sample(studio.encode("a fire truck"), model=model, latent_image=studio.canvas(1, 136, 72), steps=4)
+    server.latents(studio, other)
+    fresh = studio.sample(studio.encode(PROMPT), loras=studio.loras(loras.name), **inputs)
+    reused, new, plain, report = server.values(
+        studio,
+        studio.sample(studio.encode(PROMPT), model=model, **inputs),
+        fresh,
+        studio.sample(studio.encode(PROMPT), **inputs),
+        fresh(2),
+    )
+    assert torch.equal(reused["samples"], new["samples"])
+    assert not torch.equal(new["samples"], plain["samples"])
+    assert json.loads(report)["erased"] == ["wolf"]
