@@ -16,9 +16,12 @@ from erasure.cli.launch import launch
 
 
 @contextmanager
-def server() -> Iterator[Client]:
-    with tempfile.TemporaryDirectory() as home, launch(Path(os.environ["COMFYUI_PATH"]), Path(home)) as client:
-        yield client
+def server(home: Path | None = None) -> Iterator[tuple[Client, Path]]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        launch(Path(os.environ["COMFYUI_PATH"]), home := home or Path(scratch)) as client,
+    ):
+        yield client, home
 
 
 def timed(client: Client, graph: Graph) -> tuple[Result, float]:

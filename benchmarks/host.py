@@ -23,6 +23,7 @@ from comfy.text_encoders import flux  # noqa: E402
 from huggingface_hub import hf_hub_download  # noqa: E402
 from safetensors.torch import load_file  # noqa: E402
 
+from erasure.host import sandbox  # noqa: E402
 from erasure.sandbox import models  # noqa: E402
 
 from .random_models import randomise  # noqa: E402
@@ -30,6 +31,10 @@ from .random_models import randomise  # noqa: E402
 sys.argv = _arguments
 
 T5_BASE = "google/flan-t5-base"
+
+
+def sandbox_clip() -> comfy.sd.CLIP:
+    return sandbox.load_clip(models.download_t5(), models.WEIGHTS / models.POOLED_FILE)
 
 
 def wide_t5() -> comfy.sd.CLIP:

@@ -1,4 +1,4 @@
-"""MapRoute's text side with 100 concepts, on flan-t5-base at FLUX's padding and on captions that it was not trained on."""
+"""MapRoute's text side with 100 concepts, on flan-t5-base at FLUX's padding and on captions not trained on."""
 
 import argparse
 import shutil
@@ -49,7 +49,7 @@ def conditioning(encoded: Encoded) -> list:
 
 
 def train(encoder: Metered, corpus: Corpus, folder: Path, count: int) -> tuple[list[Mapper], list[tuple[float, ...]]]:
-    """With the seconds, the encodes and the seconds spent encoding of each concept, its checks and its file included."""
+    """With each concept's seconds, encodes and seconds spent encoding, its checks and its file included."""
     mappers, costs = [], []
     for concept in CONCEPTS[:count]:
         before = time.perf_counter(), encoder.encodes, encoder.spent

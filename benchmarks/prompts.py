@@ -9,8 +9,9 @@ from erasure.concepts.concept import Concept, naming
 from erasure.concepts.spellings import spellings
 
 _NAMES = {
-    "object": """giraffe, zebra, elephant, pizza, frisbee, surfboard, skateboard, umbrella, motorcycle, laptop, kite, toilet,
-        broccoli, banana, teddy bear, fire hydrant, stop sign, tennis racket, sheep, cake, clock, bench, cat, bus, train""",
+    "object": """giraffe, zebra, elephant, pizza, frisbee, surfboard, skateboard, umbrella, motorcycle, laptop, kite,
+        toilet, broccoli, banana, teddy bear, fire hydrant, stop sign, tennis racket, sheep, cake, clock, bench, cat,
+        bus, train""",
     "character": """Darth Vader, Homer Simpson, Hello Kitty, SpongeBob, Batman, Superman, Wonder Woman, Donald Duck,
         Bugs Bunny, Harry Potter, Gandalf, Shrek, Snoopy, Garfield, Totoro, Naruto, Iron Man, Lara Croft, Pac-Man,
         Astérix, Scooby-Doo, Buzz Lightyear, Winnie the Pooh, Yoda, Sonic""",
@@ -25,11 +26,9 @@ _NAMES = {
 CONCEPTS = [Concept.typed(name, kind) for kind, names in _NAMES.items() for name in names.split(",")]
 """A hundred, of every kind."""
 
-WORD_PARTS = """catalogue, catfish, caterpillar, cathedral, bobcat, wildcat, catamaran, busboy, business, bustle, minibus,
-    omnibus, trainee, trainer, restraint, clockwork, clockwise, benchmark, workbench, pancake, cakewalk, sheepskin,
-    sheepdog, sheepish, toiletry, pizzazz, zebrafish, elephantine, supersonic, ultrasonic, Legolas, Pepsin""".replace(
-    ",", " "
-).split()
+WORD_PARTS = """catalogue catfish caterpillar cathedral bobcat wildcat catamaran busboy business bustle minibus omnibus
+    trainee trainer restraint clockwork clockwise benchmark workbench pancake cakewalk sheepskin sheepdog sheepish
+    toiletry pizzazz zebrafish elephantine supersonic ultrasonic Legolas Pepsin""".split()
 _GIVEN = "Oliver Hannah Victor Irene Simon Carla Dennis Monica Felix Judith".split()
 _FAMILY = "Turner Bennett Howard Morales Fisher Schmidt Russo Coleman Tanaka Dubois".split()
 _SOMEONE = re.compile(r"\b(an? |the )((young|little|old) )?(man|woman|person|boy|girl)\b", re.I)

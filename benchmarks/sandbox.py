@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=300, help="pictures of three concepts; other rows get a sixth")
     count, rng = parser.parse_args().count, Random(2027)
     few = range(count // 6)
-    with server() as client:
+    with server() as (client, _):
         heading("Asked for", "Pictures", "All drawn", "Ruined")
         measure(client, "three concepts", [things(3, rng) for _ in range(count)], rng)
         measure(client, "three concepts at 192 x 128", [things(3, rng) for _ in few], rng, 192)

@@ -131,7 +131,7 @@ class ErasureMergeLoras(io.ComfyNode):
             node_id="ErasureMergeLoras",
             display_name="Merge Erasure LoRAs",
             category=CATEGORY,
-            description="Merges erasure LoRAs into the model: no masks and no extra cost, but they act on every prompt.",
+            description="Merges erasure LoRAs into the model: no masks, no extra cost, but they act on every prompt.",
             search_aliases=["mace", "eraseanything", "lora stack", "fuse"],
             inputs=[
                 io.Model.Input("model", tooltip="A FLUX model."),

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from . import sentences
 from .encoding import Ids
-from .examples import Corpus, Examples, Mention
+from .examples import Corpus, Examples, Kept, Mention
 from .ridge import discriminant
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
@@ -64,7 +64,7 @@ def _pooled_reading(examples: Examples) -> Tensor:
 
     Half of the sentences fit it, and the other half set its threshold.
     """
-    groups = (examples.mentions, examples.keep, [*examples.near, *examples.spared])
+    groups: list[Sequence[Mention | Kept]] = [examples.mentions, examples.keep, [*examples.near, *examples.spared]]
     own, others, near = ([one.pooled for one in group if one.pooled is not None] for group in groups)
     if not own:
         return torch.zeros(0)

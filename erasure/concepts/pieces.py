@@ -11,7 +11,7 @@ _SCENE = "we saw {} today"
 
 
 class Pieces:
-    """Two kinds of token say next to nothing by themselves, and would blur a pattern: a bare space, and a plural's s."""
+    """Two kinds of token say next to nothing alone, and would blur a pattern: a bare space, and a plural's s."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder

@@ -38,6 +38,8 @@ def _ids(tokens: dict[str, Any]) -> dict[str, Ids]:
 
 
 class HostEncoder:
+    lanes: tuple[tuple[slice, ...], ...]
+
     def __init__(self, clip: Any) -> None:
         self.clip = clip
         self.name = "+".join(clip.tokenize(""))

@@ -41,7 +41,8 @@ def look(model: Any, x: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
 
 def attend(model: Any, x: Tensor, sigma: Tensor, prompt: Prompt, tokens: slice) -> tuple[Tensor, Tensor]:
     """The patch only takes note: it fires again when a checkpointed block is recomputed, and must add nothing there."""
-    last, seen = len(model.diffusion_model.double_blocks) - 1, []
+    last = len(model.diffusion_model.double_blocks) - 1
+    seen: list[tuple[Tensor, Tensor, Tensor, int]] = []
 
     def note(q: Tensor, k: Tensor, v: Tensor, pe: Tensor, extra_options: dict[str, Any], **_: Any) -> dict[str, Any]:
         if not seen and (extra_options["block_type"], extra_options["block_index"]) == ("double", last):

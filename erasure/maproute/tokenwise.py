@@ -1,4 +1,4 @@
-"""Train a Mapper on every token of whole sentences (MapRoute, equations 3 to 6, carried from pooled vectors to rows)."""
+"""Train a Mapper on every token of whole sentences (MapRoute, equations 3 to 6, on rows)."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -91,11 +91,11 @@ def train(
 ) -> tuple[Tokenwise, list[float]]:
     device, kept = corpus.encoder.device, examples.kept
     before, after, padding = (torch.cat([pair.rows(name) for pair in both]) for name in ("before", "after", "padding"))
-    causal = functional.cosine_similarity(*before.unbind(1)).quantile(0.05) > 0.9999
+    causal = functional.cosine_similarity(before[:, 0], before[:, 1]).quantile(0.05) > 0.9999
     context = after if causal else torch.cat([before, after])
-    parts = [rows[rows[:, 0].any(-1)].to(device) for rows in (context, padding)]
+    context, padding = (rows[rows[:, 0].any(-1)].to(device) for rows in (context, padding))
     others = torch.cat([sentence.rows for sentence in kept])
-    batches = _row_batches(*parts, others[others.any(-1)].to(device))
+    batches = _row_batches(context, padding, others[others.any(-1)].to(device))
     rows, losses = _fit(batches, corpus.lens.scale, steps, part(progress, 0, 0.8))
 
     pooled = None

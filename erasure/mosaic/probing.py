@@ -26,7 +26,7 @@ def effect(base: Tensor, erased: Tensor) -> float:
 
 
 def fit_reading(features: Tensor) -> Tensor:
-    """A linear reading and its offset, from [scenes, 3, width]: with the concept, without it, and with another thing."""
+    """A linear reading and its offset, from [scenes, 3, width]: with the concept, without, and with another thing."""
     named, without, _ = features.unbind(1)
     others = features[:, 1:].flatten(0, 1)
     centre, weights = others.mean(0), discriminant((named - without).mean(0), others, 1.0)

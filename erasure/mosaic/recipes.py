@@ -35,8 +35,9 @@ class Term(NamedTuple):
     """Lessons differ a hundredfold in how hard they are, so a curve shows the loss as a share of the base model's."""
 
 
-def _text_stream(flux: Flux, letters: str, rank: int, seed: int) -> tuple[Weights, dict[str, float]]:
-    generator, weights, rates = torch.Generator().manual_seed(seed), {}, {}
+def text_stream(flux: Flux, letters: str, rank: int, seed: int) -> tuple[Weights, dict[str, float]]:
+    generator, weights = torch.Generator().manual_seed(seed), {}
+    rates: dict[str, float] = {}
     for letter in letters:
         for stem, (outputs, inputs) in flux.layer_sizes(_TEXT_STREAM.format(letter)).items():
             weights[f"{stem}.lora_A.weight"] = torch.randn(rank, inputs, generator=generator) / rank
@@ -91,7 +92,7 @@ class InScenes:
         Queries and keys can only make the image overlook the concept; values can turn it away. The fixed detectors at
         the text's entrance act on the concept's own rows only, so that LoRAs can be on together.
         """
-        weights, rates = _text_stream(self._flux, "qkv", rank, seed)
+        weights, rates = text_stream(self._flux, "qkv", rank, seed)
         ((outputs, _),) = self._flux.layer_sizes(_ENTRANCE).values()
         up = f"{_ENTRANCE}.lora_B.weight"
         weights |= {f"{_ENTRANCE}.lora_A.weight": self._detectors(rank), up: torch.zeros(outputs, rank)}
@@ -132,7 +133,7 @@ class AsPublished:
         return True
 
     def start(self, rank: int, seed: int) -> tuple[Weights, dict[str, float]]:
-        return _text_stream(self._flux, "qk", rank, seed)
+        return text_stream(self._flux, "qk", rank, seed)
 
     def losses(self, pool: Sequence[Lesson], step: int, rng: Random) -> Iterator[Term]:
         one = rng.choice(pool)

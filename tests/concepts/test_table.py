@@ -9,8 +9,10 @@ from erasure.errors import ErasureError
 CLEAN = [Concept("fox", "object", "dog", ("vixen", "red fox")), Concept("Zoë, Jr", "person", "person")]
 SAVED = {
     "commas": 'name,kind,replacement,aliases\nfox,object,dog,vixen|red fox\n"Zoë, Jr",person,,\n',
-    "Excel in Europe": '\ufeffsep=;\r\nName;KIND;Replacement;Aliases;;\r\nfox;Object;dog;"vixen\nred fox";;\r\n;;;;;\r\nZoë, Jr;person;;;;\r\n',
-    "tabs, a title and notes": "Our list, by name\n\n Kind \tname\tnotes\talias\treplacement\nobject\tfox\tasked for\tvixen; red fox\tdog\nperson\tZoë, Jr\n",
+    "Excel in Europe": "\ufeffsep=;\r\nName;KIND;Replacement;Aliases;;\r\n"
+    'fox;Object;dog;"vixen\nred fox";;\r\n;;;;;\r\nZoë, Jr;person;;;;\r\n',
+    "tabs, a title and notes": "Our list, by name\n\n Kind \tname\tnotes\talias\treplacement\n"
+    "object\tfox\tasked for\tvixen; red fox\tdog\nperson\tZoë, Jr\n",
 }
 
 

@@ -186,7 +186,7 @@ def ProbeGradient(model, clip, checkpointing):
     resident = _storages(training)
     with flux.loaded():
         x, sigma = torch.randn(1, 16, 8, 8, generator=generator), torch.tensor(0.8)
-        weights, _ = pack("mosaic.recipes")._text_stream(flux, "qkv", 4, 0)
+        weights, _ = pack("mosaic.recipes").text_stream(flux, "qkv", 4, 0)
         weights = {
             key: (0.05 * torch.randn(one.shape, generator=generator)).requires_grad_() for key, one in weights.items()
         }

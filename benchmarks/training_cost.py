@@ -1,0 +1,112 @@
+"""What an erasure LoRA costs: forward passes by a FLOP counter on the sandbox, and time and memory at FLUX.1's size."""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
+
+from . import host, random_models  # isort: skip
+
+from erasure.concepts.concept import Concept
+from erasure.host import encoder, sandbox
+from erasure.host.training import HostFlux
+from erasure.mosaic import probing
+from erasure.mosaic.recipes import text_stream
+from erasure.mosaic.training import LoraSettings, train_loras
+from erasure.sandbox import models
+
+from .bench import heading, row, seconds
+from .memory import peak_above_weights
+
+_CPU_ATTENTION = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+        lambda grad, q, k, v, *_, **__: sdpa_backward_flop_count(grad, q, k, v)
+    ),
+}
+
+
+class Counted(HostFlux):
+    """Counts all that happens while the model is loaded. Text is encoded outside that."""
+
+    flops = 0
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        with super().loaded(), FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
+            yield
+        self.flops += counter.get_total_flops()
+
+
+def count_passes(steps: list[int]) -> None:
+    clip = host.sandbox_clip()
+    flux, side = Counted(sandbox.load_model(), clip), models.IMAGE_SIZE
+    prompt = flux.encode("a penguin")
+    with flux.loaded():
+        flux.velocity(probing.noise(flux.latent_shape(side, side)), torch.tensor(1.0), prompt)
+    one_pass = flux.flops
+    heading("Steps", "Forward passes a concept, with backward and recomputation")
+    for count in steps:
+        flux.flops, settings = 0, LoraSettings(steps=count, width=side, height=side)
+        with tempfile.TemporaryDirectory() as folder:
+            train_loras(
+                [Concept.typed("penguin", "object")], flux, encoder.corpus(clip), Path(folder), settings, lambda _: None
+            )
+        row(count, round(flux.flops / one_pass))
+
+
+def one_step(double: int, single: int) -> torch.Tensor:
+    """The bytes of fp8 weights, the peak bytes above them, and the seconds of a pass and of a pass with backward."""
+    sizes = random_models.FLUX_1 | {"depth": double, "depth_single_blocks": single}
+    model = random_models.flux(sizes, dtype=torch.float8_e4m3fn, compute=torch.bfloat16)
+    flux, prompt = HostFlux(model, None), {"cond": torch.randn(1, 256, 4096), "pooled_output": torch.randn(1, 768)}
+    with flux.loaded():
+        x, sigma = probing.noise(flux.latent_shape(512, 512)), torch.tensor(0.8)
+        weights = text_stream(flux, "qkv", LoraSettings.rank, 0)[0]
+        weights |= {
+            "transformer.context_embedder.lora_A.weight": torch.randn(8, 4096),
+            "transformer.context_embedder.lora_B.weight": torch.zeros(3072, 8),
+        }
+        weights = {key: value.to(flux.device).requires_grad_() for key, value in weights.items()}
+
+        def learn() -> None:
+            with flux.wearing(weights), torch.enable_grad():
+                flux.velocity(x, sigma, prompt).square().mean().backward()
+            next(iter(weights.values())).grad.cpu()  # waits for the GPU
+
+        peak = peak_above_weights(learn) + 3 * sum(
+            value.nbytes for value in weights.values()
+        )  # with Adam's two moments
+        return torch.tensor(
+            [model.model_size(), peak, seconds(lambda: flux.velocity(x, sigma, prompt).cpu()), seconds(learn)]
+        ).double()
+
+
+def at_full_size() -> None:
+    if torch.cuda.is_available():
+        label, costs = f"measured on {torch.cuda.get_device_name()}", one_step(19, 38)
+    else:
+        least, double, single = one_step(1, 1), one_step(2, 1), one_step(1, 2)
+        label, costs = (
+            "extrapolated from 2 and 3 blocks on the CPU",
+            least + 18 * (double - least) + 37 * (single - least),
+        )
+    weights, peak, forward, both = costs.tolist()
+    heading("FLUX.1 in fp8 at 512 px, random weights", "Weights, GB", "Peak, GB", "A pass, s", "With backward, s")
+    row(label, f"{weights / 1e9:.1f}", f"{(weights + peak) / 1e9:.1f}", f"{forward:.2f}", f"{both:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, nargs="*", default=[LoraSettings.steps])
+    torch.set_grad_enabled(False)
+    count_passes(parser.parse_args().steps)
+    at_full_size()
+
+
+if __name__ == "__main__":
+    main()
