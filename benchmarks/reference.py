@@ -63,7 +63,7 @@ def _diffusers_weights(native, width):
 class Reference:
     def __init__(self, files=(), size=models.FLUX, weights=None):
         """The sandbox, unless `weights` in ComfyUI's naming are given."""
-        weights = weights or load_file(models.WEIGHTS / models.FLUX_FILE)
+        weights = weights or {key: one.float() for key, one in load_file(models.WEIGHTS / models.FLUX_FILE).items()}
         with torch.device("meta"):
             transformer = FluxTransformer2DModel(
                 num_layers=size["depth"],

@@ -33,8 +33,8 @@ def tidy(text: str) -> str:
 
 
 def _noun(text: str) -> str:
-    """Training sentences bring their own articles. A capital one belongs to the name, as in "A Bathing Ape"."""
-    return re.sub(r"^an? ", "", tidy(text))
+    """Without a pasted list's bullet, or an article. A capital one belongs to the name, as in "A Bathing Ape"."""
+    return re.sub(r"^([-*\u2022] |\d{1,3}[.)] )?(an? )?", "", tidy(text))
 
 
 def _unique(phrases: Iterable[str]) -> tuple[str, ...]:

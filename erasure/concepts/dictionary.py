@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from random import Random
 
 import torch
 from torch import Tensor
@@ -17,11 +18,12 @@ _PACK = 20
 
 class Dictionary:
     def __init__(self, encoder: Encoder, lens: Lens, entries: Sequence[str], tick: Tick) -> None:
-        self._encoder, self._entries = encoder, entries
+        self._encoder, self._entries = encoder, [*entries]
+        Random(0).shuffle(self._entries)  # in a sorted list, each word would be read in the light of its like
         self._starts: list[tuple[int, int, int]] = []
         """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
         parts, count = [], 0
-        for index, text in enumerate(sentences.packed(entries, _PACK)):
+        for index, text in enumerate(sentences.packed(self._entries, _PACK)):
             encoded = encoder.encode(text, True)
             for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
                 self._starts.append((count, index * _PACK, stream))
@@ -39,12 +41,16 @@ class Dictionary:
 
         return entries[max(bisect_right(range(len(entries)), row - start, key=begins) - 1, 0)]
 
-    def nearest(self, prototypes: Sequence[Tensor], least: float, count: int) -> list[str]:
-        """The entries that score best on any of the patterns."""
+    def nearest(self, prototypes: Sequence[Tensor], least: float, count: int) -> list[tuple[float, str]]:
+        """The entries that score best on any of the patterns, with their scores."""
         cosines = torch.cat([torch.cat([*prototypes]) @ part.float().T for part in self._directions.split(4096)], 1)
         best, apart = torch.zeros(cosines.shape[1]), torch.zeros(cosines.shape[1], dtype=torch.bool)
         for own in cosines.split([len(tokens) for tokens in prototypes]):
             found = scores(own[None], apart)[0]
             best[: len(found)] = best[: len(found)].maximum(found)
         values, rows = best.topk(min(count, len(best)))
-        return list(dict.fromkeys(self._entry(row) for row in rows[values >= least].tolist()))
+        return [
+            (value, self._entry(row))
+            for value, row in zip(values.tolist(), rows.tolist(), strict=True)
+            if value >= least
+        ]

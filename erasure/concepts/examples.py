@@ -24,6 +24,7 @@ _SCENES = 20
 _LONG_SCENES = 4
 _PADDING_ROWS = 3
 _LOOKALIKES = 12
+_BARE_LOOKALIKES = 4
 _ALIKE = 0.28
 _PADDED_EVERY = 6
 """One sentence in this many has all its padding. The others are lean."""
@@ -94,7 +95,8 @@ class Corpus:
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self._words: tuple[Sequence[str], Dictionary] | None = None
+        self._common_words: Dictionary | None = None
+        self._own_words: tuple[Sequence[str], Dictionary] | None = None
 
     def encode(self, text: str, lean: bool = False) -> Encoded:
         encoded = self.encoder.encode(text, lean)
@@ -125,7 +127,9 @@ class Corpus:
     @cached_property
     def _common(self) -> tuple[Lens, dict[str, Kept]]:
         texts = sentences.keep_set()
-        encoded = [self.encode(text, index % _PADDED_EVERY > 0) for index, text in enumerate(texts)]
+        encoded = [
+            self.encode(text, index % _PADDED_EVERY > 0 and text.count(" ") > 2) for index, text in enumerate(texts)
+        ]
         samples = [_sample(one, self.pieces.continuations(text)) for text, one in zip(texts, encoded, strict=True)]
         lens = fit_lens(self.empty, samples)
         return lens, {text: self._seen(one, lens) for text, one in zip(texts, encoded, strict=True)}
@@ -168,9 +172,9 @@ class Corpus:
         scenes = sentences.scenes(concept, _SCENES, rng, words.NOUNS)
         short = scenes[_LONG_SCENES:]
         long = [sentences.lengthened(concept, scene, fits, rng) for scene in scenes[:_LONG_SCENES]]
-        padded, found = {"{}", *short[2::_PADDED_EVERY]}, []
+        padded, found = short[2::_PADDED_EVERY], []
         for index, form in enumerate(forms):
-            chosen = [*rng.sample(short[:6], 3), rng.choice(long[:2])] if index else [*short, *long, "{}"]
+            chosen = [*rng.sample(short[:6], 3), rng.choice(long[:2])] if index else [*short, *long]
             if form.isupper():
                 chosen[0] = short[0].upper()
             seen = {self.pieces.tokens(form)}
@@ -181,18 +185,21 @@ class Corpus:
             for scene in chosen:
                 found.append(self.mention(scene, form, stand_ins[form], bool(index) or scene not in padded))
                 tick()
+            for scene in (sentences.BARE, *sentences.SHORT[: 1 if index else None]):
+                found.append(self.mention(scene, form, stand_ins[form]))
         return found
 
     def keep_set(self, concept: Concept) -> list[Kept]:
         return [self._common[1][text] for text in sentences.without(concept, sentences.keep_set())]
 
-    def _dictionary(self, own: Sequence[str], tick: Tick) -> Dictionary:
-        """`own` are the entries of the user's keep file."""
-        if self._words is None or self._words[0] != own:
-            entries = [*dict.fromkeys([*self.encoder.common_words(), *own])]
-            Random(0).shuffle(entries)
-            self._words = own, Dictionary(self.encoder, self.lens, entries, tick)
-        return self._words[1]
+    def _dictionaries(self, own: Sequence[str], tick: Tick) -> list[Dictionary]:
+        """The common words, and `own`, the entries of the user's keep file."""
+        self._common_words = self._common_words or Dictionary(
+            self.encoder, self.lens, self.encoder.common_words(), tick
+        )
+        if own and (self._own_words is None or self._own_words[0] != own):
+            self._own_words = own, Dictionary(self.encoder, self.lens, own, tick)
+        return [self._common_words, *([self._own_words[1]] if own and self._own_words else [])]
 
     def _lookalikes(self, concept: Concept, mentions: Sequence[Mention], own: Sequence[str], tick: Tick) -> list[str]:
         """An encoder sets "bathroom" close to "toilet". No threshold parts them, but a pattern for each does."""
@@ -201,7 +208,10 @@ class Corpus:
             for stream, slot in enumerate(mention.slots):
                 forms[stream, slot.phrase].append(self.lens.directions(mention.phrase(stream)))
         prototypes = [torch.nn.functional.normalize(torch.stack(own).sum(0)) for own in forms.values() if len(own[0])]
-        found = self._dictionary(own, tick).nearest(prototypes, _ALIKE, 2 * _LOOKALIKES)
+        scored = [
+            one for book in self._dictionaries(own, tick) for one in book.nearest(prototypes, _ALIKE, 2 * _LOOKALIKES)
+        ]
+        found = [*dict.fromkeys(word for _, word in sorted(scored, reverse=True))]
         parts = {part for name in concept.names for part in re.findall(r"\w+", name.casefold())}
         return [word for word in sentences.without(concept, found) if word.casefold() not in parts][:_LOOKALIKES]
 
@@ -218,5 +228,7 @@ class Corpus:
             for scene in sentences.scenes(concept, 4 if phrase in concept.keep else 3, rng, words.NOUNS):
                 spared.append(self.mention(scene, phrase, lean=True))
                 tick()
+            if phrase in (*concept.keep, *lookalikes[:_BARE_LOOKALIKES]):
+                spared += [self.mention(scene, phrase) for scene in (sentences.BARE, sentences.SHORT[0])]
         unnamed = [self._seen(one.encoded, self.lens) for one in spared if sentences.without(concept, [one.spelling])]
         return Examples(concept, mentions, self.keep_set(concept), near, spared, unnamed, lookalikes)

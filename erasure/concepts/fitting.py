@@ -19,8 +19,8 @@ _MARGIN = 0.2
 _LEAST = 0.72
 _MOST = 0.85
 """It stays between these shares of the usual score. Where the two sets overlap, recall wins."""
-_LONE = 0.8
-"""The usual score of a pattern that was seen only once."""
+_LONE, _BARE = 0.85, 0.92
+"""The usual score of a pattern that was seen only once, and of the bare phrase, which only the padding can change."""
 _KEEP_MARGIN = 0.5
 """A phrase that holds the name lets the concept's rows through, so it has to match more surely."""
 _POOLED_SPREADS = 6.0
@@ -30,17 +30,19 @@ _POOLED_SPREADS = 6.0
 class Pattern:
     stream: int
     mentions: list[Mention]
-    """Those in which the phrase has the same tokens."""
+    """Those in which the phrase has the same tokens. The bare phrase, and the shortest prompts, have their own."""
     lane: slice
 
 
 def patterns(corpus: Corpus, mentions: Sequence[Mention]) -> list[Pattern]:
-    groups: dict[tuple[int, Ids], list[Mention]] = defaultdict(list)
+    groups: dict[tuple[int, Ids, bool, bool], list[Mention]] = defaultdict(list)
     for mention in mentions:
         for stream, slot in enumerate(mention.slots):
             if slot.phrase:
-                groups[stream, slot.phrase].append(mention)
-    return [Pattern(stream, own, lane) for (stream, _), own in groups.items() for lane in corpus.encoder.lanes[stream]]
+                groups[stream, slot.phrase, mention.scene == sentences.BARE, mention.scene in sentences.SHORT].append(
+                    mention
+                )
+    return [Pattern(stream, own, lane) for (stream, *_), own in groups.items() for lane in corpus.encoder.lanes[stream]]
 
 
 def _prototype(corpus: Corpus, pattern: Pattern) -> tuple[Tensor, float]:
@@ -51,7 +53,11 @@ def _prototype(corpus: Corpus, pattern: Pattern) -> tuple[Tensor, float]:
     others = own.sum(0) - own if len(own) > 1 else own
     cosines = (samples * functional.normalize(others, dim=-1)).sum(-1)
     usual = float(cosines.mean(1).lerp(cosines.amin(1), 0.5).mean())
-    return functional.normalize(own.sum(0), dim=-1), usual if len(own) > 1 else usual * _LONE
+    if pattern.mentions[0].scene == sentences.BARE:
+        usual *= _BARE
+    elif len(own) == 1:
+        usual *= _LONE
+    return functional.normalize(own.sum(0), dim=-1), usual
 
 
 def _best(prototypes: Sequence[Tensor], directions: Tensor, joined: Tensor) -> list[float]:

@@ -29,7 +29,10 @@ _FRAMES = {
 _PLAIN_FRAMES = [frame.replace("~", "").replace("@", "N") for frame in _THING_FRAMES if frame.count("N") < 3]
 UNSPACED = ("{} in a park", 'a poster of "{}" on a wall', "outdoors,{},sunny day")
 """With no space before it, a word may be cut into other tokens."""
+BARE, SHORT = "{}", ("a picture of {}", "a {}", "cute {}")
+"""In a prompt of a few words, padding outweighs the text, and a word's rows are unlike those in any sentence."""
 _KEEP_SENTENCES = 40
+_KEEP_BARE = 36
 _LONG_SENTENCES = 7
 
 
@@ -115,7 +118,7 @@ def packed(entries: Sequence[str], size: int = 10) -> list[str]:
 
 @cache
 def keep_set() -> list[str]:
-    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 190 encodes."""
+    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 230 encodes."""
     rng = Random(0)
     names = [f"{given} {rng.choice(words.SURNAMES)}" for given in words.GIVEN_NAMES]
     entries = [_article(noun) + noun for noun in (*words.SUBJECTS, *words.NOUNS)] + names
@@ -135,4 +138,8 @@ def keep_set() -> list[str]:
     rng.shuffle(entries)
     lists = packed(entries)
     prose = [_dressed(rng.choice(_PLAIN_FRAMES), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES)]
-    return ["", *lists, *prose, *(text.upper() for text in prose[:4])]
+    bare = [
+        rng.choice((noun, noun.title(), noun.upper(), _article(noun) + noun))
+        for noun in rng.sample([*words.NOUNS, *names], _KEEP_BARE)
+    ]
+    return ["", *lists, *prose, *(text.upper() for text in prose[:4]), *bare]

@@ -6,10 +6,15 @@ from functools import lru_cache
 from .concept import Concept
 
 
+def _unaccented(name: str) -> str:
+    letters = (char for char in unicodedata.normalize("NFD", name) if not "\u0300" <= char <= "\u036f")
+    return unicodedata.normalize("NFC", "".join(letters))
+
+
 def plurals(noun: str) -> list[str]:
     import inflect  # slow to import
 
-    if not (noun.isascii() and noun[-1:].isalpha()):
+    if not (_unaccented(noun).isascii() and noun[-1:].isalpha()):
         return []
     classical = inflect.engine()
     classical.classical(ancient=True)
@@ -17,8 +22,7 @@ def plurals(noun: str) -> list[str]:
 
 
 def _variants(name: str) -> list[str]:
-    unaccented = "".join(char for char in unicodedata.normalize("NFD", name) if not "\u0300" <= char <= "\u036f")
-    forms = [name, unicodedata.normalize("NFC", unaccented)]
+    forms = [name, _unaccented(name)]
     return forms + [form.replace("-", joint) for form in forms for joint in (" ", "")]
 
 

@@ -30,6 +30,8 @@ def joined(kind, first, second, **inputs):
 MADE_BY = {
     "a light weight": lambda studio: studio.encode("a cactus and a (wolf:0.7)"),
     "a heavy weight": lambda studio: studio.encode("a cactus and a (wolf:1.6)"),
+    "the bare name": lambda studio: studio.encode("Wolf"),
+    "three words": lambda studio: studio.encode("photo of wolf"),
     "tags": lambda studio: studio.encode("cactus,wolf,meadow"),
     "300 tokens": lambda studio: studio.encode(f"{FILLER} a wolf and a cactus"),
     "padding to 256": padded(256),
@@ -60,6 +62,7 @@ def test_the_concept_is_found_and_is_not_drawn(server, mappers, studio, maker):
     prompt, library = MADE_BY[maker](studio), studio.mappers(mappers.name)
     mapped = studio.map_route(prompt, library)
     before, after, first, again = server.values(studio, prompt, mapped, mapped(1), studio.map_route(mapped, library)(1))
+    assert "pooled" in maker or "rows" in json.loads(first)["fired"][0]["found_in"]
     assert (json.loads(first)["erased"], json.loads(again)["erased"]) == (["wolf"], [])
     for (_, old), (_, new) in zip(before, after, strict=True):
         assert {**old, "pooled_output": 0} == {**new, "pooled_output": 0}
@@ -89,7 +92,7 @@ def test_rows_from_an_image_and_zeroed_rows_pass_through(server, mappers, studio
 
 def drawn(server, studio, mappers, prompt):
     (readings,) = server.readings(
-        studio, studio.sample(studio.map_route(studio.encode(prompt), mappers), latent_image=studio.canvas(4), steps=12)
+        studio, studio.sample(studio.map_route(studio.encode(prompt), mappers), latent_image=studio.canvas(8), steps=12)
     )
     return [reading.things for reading in readings]
 
@@ -106,7 +109,9 @@ def test_a_longer_a_shorter_and_no_replacement_are_drawn_as_asked(server, studio
     mappers = studio.train_mappers(
         studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), fresh
     )
-    assert drawn(server, studio, mappers, f"we met a {name} and a cactus at night").count(expected) >= 3
+    images = drawn(server, studio, mappers, f"we met a {name} and a cactus at night")
+    assert not any(name in things for things in images)
+    assert images.count(expected) >= 5
 
 
 def test_a_replacement_that_is_erased_too_does_not_come_through(server, mappers, studio, fresh):
@@ -119,7 +124,7 @@ def test_a_replacement_that_is_erased_too_does_not_come_through(server, mappers,
     concept("wolf", "robot", f"{fresh}/b")
     server.run(studio)
     chain = studio.mappers(f"{fresh}/a", mappers=studio.mappers(mappers.file("wolf")))
-    assert drawn(server, studio, chain, "a robot at night").count(["dog"]) >= 3
+    assert drawn(server, studio, chain, "a robot at night").count(["dog"]) >= 6
     with pytest.raises(ErasureError, match="keep bringing"):
         drawn(server, studio, studio.mappers(fresh), "a robot at night")
 
