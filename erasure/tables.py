@@ -1,16 +1,19 @@
 """Text files and tables, as people and spreadsheets save them."""
 
+import codecs
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TextIO
 
+from .disk import replacing
 from .errors import ErasureError
 
 _SEPARATORS = ",;\t"
 _TITLE_LINES = 30
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 Row = tuple[int, dict[str, str]]
 """The line on which a row ends, and its cells by their headings."""
@@ -33,40 +36,55 @@ def heading(cell: str) -> str:
     return " ".join(cell.split()).casefold()
 
 
-def _header(file: TextIO, is_column: Callable[[str], bool]) -> tuple[int, str] | None:
-    """The line and the separator that give the most known columns. A title may stand above."""
+def _header(file: TextIO, is_column: Callable[[str], bool]) -> tuple[int, str, int] | None:
+    """The line and the separator that give the most known columns, and how many it has. A title may stand above."""
     candidates = [
         (sum(is_column(heading(cell)) for cell in cells), -number, len(cells), -_SEPARATORS.index(separator), separator)
         for number, line in enumerate(islice(file, _TITLE_LINES))
         for separator in _SEPARATORS
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
     ]
-    known, number, _, _, separator = max(candidates, default=(0, 0, 0, 0, ""))
-    return (-number, separator) if known else None
+    known, number, columns, _, separator = max(candidates, default=(0, 0, 0, 0, ""))
+    return (-number, separator, columns) if known else None
 
 
-def rows(path: Path, most_bytes: int, is_column: Callable[[str], bool], example: str) -> Iterator[Row]:
-    """The rows that are not empty. `example` names a column, for the message when there is no header."""
+def rows(
+    path: Path, most_bytes: int, is_column: Callable[[str], bool], example: str, prose: bool = False
+) -> Iterator[Row]:
+    """The rows that are not empty. `example` names a column, for the message when there is no header.
+
+    With `prose`, a table of one column may have commas and semicolons in cells that are not quoted.
+    """
     with opened(path, most_bytes) as file:
         if not (found := _header(file, is_column)):
             raise ErasureError(
                 f"{path.name} has no header row. Put one on top that names the columns, such as {example}."
             )
-        above, separator = found
+        above, separator, columns = found
         file.seek(0)
+        separator = "\t" if prose and columns == 1 else separator
         reader = csv.reader(islice(file, above, None), delimiter=separator, skipinitialspace=True, strict=True)
         headings = [heading(cell) for cell in next(reader)]
         if twice := [name for name in headings if name and headings.count(name) > 1]:
             raise ErasureError(f"{path.name} has two columns called {twice[0]!r}. Rename or remove one.")
-        for cells in reader:
-            line, cells = above + reader.line_num, [cell.strip() for cell in cells]  # noqa: PLW2901
-            if stray := [cell for index, cell in enumerate(cells) if cell and not "".join(headings[index : index + 1])]:
-                raise ErasureError(
-                    f"{path.name}, line {line}: {stray[0][:60]!r} is under no heading. Name its column, or put "
-                    f"quotation marks around a cell that holds {separator!r}."
-                )
-            if any(cells) and [*map(heading, cells)] != headings:
-                yield (
-                    line,
-                    {name: cell for name, cell in zip(headings, cells + [""] * len(headings), strict=False) if name},
-                )
+        for raw in reader:
+            line, cells = above + reader.line_num, dict.fromkeys(filter(None, headings), "")
+            for index, (name, cell) in enumerate(zip_longest(headings, map(str.strip, raw), fillvalue="")):
+                if name:
+                    cells[name] = cell
+                elif cell and (index or not cell.isdigit()):  # pandas writes its row numbers under no heading
+                    raise ErasureError(
+                        f"{path.name}, line {line}: {cell[:60]!r} is under no heading. Name its column, or put "
+                        f"quotation marks around a cell that holds {separator!r}."
+                    )
+            if any(cells.values()) and any(heading(cell) != name for name, cell in cells.items()):
+                yield line, cells
+
+
+def write(path: Path, lines: Iterable[Iterable[object]]) -> None:
+    """A CSV file in which a spreadsheet takes no text for a formula."""
+    with replacing(path) as file:
+        csv.writer(codecs.getwriter("utf-8-sig")(file, "replace")).writerows(
+            [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell for cell in line]
+            for line in lines
+        )

@@ -5,6 +5,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import requests
 from PIL import Image
@@ -12,7 +13,17 @@ from PIL import Image
 from ..errors import ErasureError
 
 _TIMEOUT = 60
-_POLL = 0.02
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+_POLLS_A_LOOK = 20
+"""The queue, whose listing is long, is looked at only once in so many polls."""
+
+
+class UnreachableError(ErasureError):
+    """The server does not answer. It may again."""
+
+
+class LostError(ErasureError):
+    """The server knows nothing of a prompt: it was restarted, or its queue was cleared."""
 
 
 class Output(NamedTuple):
@@ -31,9 +42,9 @@ class Graph:
 
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def add(self, class_type: str, **inputs: Any) -> Output:
-        node = str(len(self.nodes) + 1)
-        self.nodes[node] = {"class_type": class_type, "inputs": inputs}
+    def add(self, class_type: str, title: str = "", /, **inputs: Any) -> Output:
+        node = next(key for number in range(len(self.nodes) + 1, 10**9) if (key := str(number)) not in self.nodes)
+        self.nodes[node] = {"class_type": class_type, "inputs": inputs} | ({"_meta": {"title": title}} if title else {})
         return Output(node)
 
 
@@ -46,36 +57,62 @@ class Result:
         return json.loads(self.outputs[node.node]["report"][0])
 
     def images(self, node: Output) -> list[Image.Image]:
-        files = self.outputs[node.node]["images"]
-        return [Image.open(io.BytesIO(self.client.request("GET", "view", params=file).content)) for file in files]
+        return [Image.open(io.BytesIO(self.client.download(file))) for file in self.outputs[node.node]["images"]]
+
+
+def _refusal(reply: dict[str, Any]) -> str:
+    faults = [
+        f"{node['class_type']}: {fault['message']} ({fault['details']})"
+        for node in reply["node_errors"].values()
+        for fault in node["errors"]
+    ]
+    return f"ComfyUI refused the workflow. {' '.join(faults) or reply['error']['message']}"
 
 
 class Client:
     def __init__(self, url: str) -> None:
-        self.url = url
+        self.url, parts = url.rstrip("/"), urlsplit(url)
+        self.name = self.url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        """The address without any password."""
         self._session = requests.Session()
-        self._session.trust_env = False  # a proxy cannot reach this machine's own ports
+        self._session.trust_env = parts.hostname not in ("127.0.0.1", "localhost", "::1")  # no proxy can reach these
 
-    def request(self, method: str, path: str, **options: Any) -> requests.Response:
+    def request(self, method: str, path: str, expected: int = 200, **options: Any) -> requests.Response:
         try:
             response = self._session.request(method, f"{self.url}/{path}", timeout=_TIMEOUT, **options)
         except requests.RequestException as error:
-            raise ErasureError(f"ComfyUI at {self.url} does not answer.") from error
-        if not response.ok:
-            raise ErasureError(f"ComfyUI refused the request ({response.status_code}): {response.text}")
+            raise UnreachableError(f"ComfyUI at {self.name} does not answer.") from error
+        if response.status_code in (502, 503, 504):  # from a proxy in front of it
+            raise UnreachableError(f"ComfyUI at {self.name} does not answer ({response.status_code}).")
+        if not response.ok and response.status_code != expected:
+            raise ErasureError(f"{self.name} refused the request ({response.status_code}): {response.text[:300]}")
         return response
 
-    def queue(self, graph: Graph, client_id: str = "erasure") -> str:
-        reply = self.request("POST", "prompt", json={"prompt": graph.nodes, "client_id": client_id}).json()
-        if reply["node_errors"]:  # the host queues whatever outputs are valid, and drops the others
-            raise ErasureError(f"ComfyUI refused a part of the workflow: {reply['node_errors']}")
+    def download(self, file: dict[str, str]) -> bytes:
+        return self.request("GET", "view", params=file).content
+
+    def queue(self, graph: Graph, client_id: str = "erasure", prompt_id: str | None = None) -> str:
+        body = {"prompt": graph.nodes, "client_id": client_id, "prompt_id": prompt_id}
+        reply = self.request("POST", "prompt", 400, json=body).json()
+        if reply["node_errors"] or "error" in reply:  # the host queues whatever outputs are valid, and drops the others
+            raise ErasureError(_refusal(reply))
         return reply["prompt_id"]
 
+    def _entry(self, prompt_id: str) -> dict[str, Any] | None:
+        return self.request("GET", f"history/{prompt_id}").json().get(prompt_id)
+
+    def knows(self, prompt_id: str) -> bool:
+        """A prompt moves from the queue to the history, so they are asked in that order."""
+        waiting = (item[1] for items in self.request("GET", "queue").json().values() for item in items)
+        return prompt_id in waiting or self._entry(prompt_id) is not None
+
     def wait(self, prompt_id: str) -> Result:
-        pause = _POLL
-        while not (entry := self.request("GET", f"history/{prompt_id}").json().get(prompt_id)):
+        pause, polls = _FIRST_PAUSE, 0
+        while not (entry := self._entry(prompt_id)):
             time.sleep(pause)
-            pause = min(pause * 1.2, 0.5)
+            pause, polls = min(pause * 1.2, _LONGEST_PAUSE), polls + 1
+            if polls % _POLLS_A_LOOK == 0 and not self.knows(prompt_id):
+                raise LostError(f"ComfyUI at {self.name} lost the prompt. Was it restarted?")
         for event, details in entry["status"]["messages"]:
             if event == "execution_error":
                 raise ErasureError(f"{details['node_type']}: {details['exception_message'].strip()}")

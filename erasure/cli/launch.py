@@ -5,8 +5,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -47,18 +47,15 @@ def _free_port() -> int:
 
 
 @contextmanager
-def launch(comfyui: Path, home: Path) -> Iterator[Client]:
-    """A server whose models, outputs and log are in `home`. It stops when the block ends."""
+def serve(comfyui: Path, log: Path, arguments: Sequence[str], port: int = 0) -> Iterator[Client]:
+    """A ComfyUI that only this machine can reach. It stops when the block ends."""
     if not (comfyui / "main.py").is_file():
         raise ErasureError(f"{comfyui} is not ComfyUI's folder: it has no main.py.")
-    home, port = home.resolve(), _free_port()
-    _furnish(home)
+    port = port or _free_port()
     command = [
-        sys.executable, str(comfyui.resolve() / "main.py"), "--listen", "127.0.0.1", "--port", str(port),
-        "--base-directory", str(home), "--database-url", "sqlite:///:memory:", "--disable-api-nodes",
-        "--use-pytorch-cross-attention", *([] if torch.cuda.is_available() else ["--cpu"]),
+        sys.executable, str(comfyui.resolve() / "main.py"), *arguments, "--listen", "127.0.0.1", "--port", str(port),
+        "--database-url", "sqlite:///:memory:", *([] if torch.cuda.is_available() else ["--cpu"]),
     ]  # fmt: skip
-    log = home / "comfyui.log"
     with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT) as process:
         try:
             client, deadline = Client(f"http://127.0.0.1:{port}"), time.monotonic() + _START_SECONDS
@@ -68,7 +65,14 @@ def launch(comfyui: Path, home: Path) -> Iterator[Client]:
                     break
                 time.sleep(0.2)
             else:
-                raise ErasureError(f"ComfyUI did not start. Its log is {log}.")
+                raise ErasureError(f"ComfyUI did not start. Its log ends:\n{log.read_text(errors='replace')[-1000:]}")
             yield client
         finally:
             process.terminate()
+
+
+def launch(comfyui: Path, home: Path, port: int = 0) -> AbstractContextManager[Client]:
+    """A server with the pack and the sandbox, whose models, outputs and log are in `home`."""
+    _furnish(home := home.resolve())
+    arguments = ["--base-directory", str(home), "--disable-api-nodes", "--use-pytorch-cross-attention"]
+    return serve(comfyui, home / "comfyui.log", arguments, port)

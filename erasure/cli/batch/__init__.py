@@ -1,0 +1,1 @@
+"""Run a workflow once for each row of a table."""

@@ -1,0 +1,64 @@
+"""The rows of a batch: CSV, TSV, JSON Lines, or a text file of prompts."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ... import tables
+from ...errors import ErasureError
+from .workflow import PROMPT, SEED, Workflow
+
+MAX_ROWS = 2_000_000
+_MAX_BYTES = 1 << 30
+_SYNONYMS = {"prompts": PROMPT, "seeds": SEED, "evaluation_seed": SEED}
+
+Row = tuple[int, dict[str, Any]]
+"""A row's line, and its cells by their columns."""
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with tables.opened(path, _MAX_BYTES) as file:
+        yield from ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+
+
+def _json_lines(path: Path) -> Iterator[Row]:
+    for number, line in _lines(path):
+        try:
+            cells = json.loads(line).items()
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise ErasureError(
+                f'{path.name}, line {number} is not one JSON object, such as {{"prompt": ""}}.'
+            ) from error
+        yield number, {tables.heading(column): cell for column, cell in cells}
+
+
+def _in_any_format(path: Path, workflow: Workflow) -> Iterator[Row]:
+    known = {PROMPT, SEED, *_SYNONYMS, *(tables.heading(workflow.column(one)) for one in workflow.inputs())}
+    known |= {tables.heading(f"{workflow.title(one.node)}.{one.name}") for one in workflow.inputs()}
+
+    def is_column(name: str) -> bool:
+        return name in known or (name.startswith("#") and "." in name)
+
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return _json_lines(path)
+        # Excel saves a tab-separated table as .txt.
+        case ".txt" if not any(is_column(tables.heading(text.split("\t")[0])) for _, text in [*_lines(path)][:1]):
+            return ((number, {PROMPT: line}) for number, line in _lines(path))
+        case ".csv" | ".tsv" | ".txt":
+            return tables.rows(path, _MAX_BYTES, is_column, "prompt and seed", prose=True)
+    raise ErasureError(f"{path.name} must be a .csv, .tsv, .jsonl or .txt file. In Excel, save it as 'CSV UTF-8'.")
+
+
+def read_rows(path: Path, workflow: Workflow) -> list[Row]:
+    rows = []
+    for number, cells in _in_any_format(path, workflow):
+        rows.append((number, {_SYNONYMS.get(column, column): cell for column, cell in cells.items()}))
+        if len(rows[-1][1]) < len(cells):
+            raise ErasureError(f"{path.name} has two columns for the prompt or the seed. Remove one.")
+        if len(rows) > MAX_ROWS:
+            raise ErasureError(f"{path.name} has more than {MAX_ROWS:,} rows. Split it.")
+    if not rows:
+        raise ErasureError(f"{path.name} has no rows.")
+    return rows
