@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from scipy.stats import binomtest
-
+from erasure.audit import measures
 from erasure.cli.client import Client, Graph, Result
 from erasure.cli.launch import launch
 
@@ -35,11 +34,7 @@ def seconds(job: Callable[[], object], repeats: int = 1) -> float:
 
 
 def rate(hits: int, count: int, digits: int = 2) -> str:
-    """With its 95% Wilson interval."""
-    if not count:
-        return "none counted"
-    low, high = binomtest(hits, count).proportion_ci(method="wilson")
-    return f"{hits / count:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+    return measures.rate(hits, count).text(digits)
 
 
 def row(*cells: object) -> None:

@@ -21,6 +21,7 @@ from erasure.maproute.mapper import Mapper
 from erasure.maproute.mapper_file import read_mapper
 from erasure.maproute.routing import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
+from erasure.progress import quiet
 
 from .bench import heading, rate, row, seconds
 from .decoder import Decoder
@@ -53,7 +54,7 @@ def train(encoder: Metered, corpus: Corpus, folder: Path, count: int) -> tuple[l
     mappers, costs = [], []
     for concept in CONCEPTS[:count]:
         before = time.perf_counter(), encoder.encodes, encoder.spent
-        trained, report = train_mappers([concept], corpus, folder, MapperSettings(), lambda _: None)
+        trained, report = train_mappers([concept], corpus, folder, MapperSettings(), quiet)
         after = time.perf_counter(), encoder.encodes, encoder.spent
         mappers += trained
         costs += [tuple(new - old for new, old in zip(after, before, strict=True))] * len(report["trained"])
@@ -64,7 +65,7 @@ def released_recipe(corpus: Corpus) -> float:
     """Seconds for its 330,000 steps, from 200 of the cheaper first stage. Its 23,578 encodes are not counted."""
     marks: list[float] = []
     with torch.enable_grad():
-        paper.train(corpus, CONCEPTS[0], ["tree"], 440, Random(0), lambda _: marks.append(time.perf_counter()))
+        paper.train(corpus, CONCEPTS[0], ["tree"], 440, Random(0), lambda _, **__: marks.append(time.perf_counter()))
     return (marks[210] - marks[10]) / 200 * paper.STEPS
 
 

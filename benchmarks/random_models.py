@@ -21,11 +21,11 @@ def randomise(model: torch.nn.Module) -> None:
     for name, weight in model.named_parameters():
         if ".visual." in name:  # never used, and so never given memory
             continue
-        if weight.ndim == 2:
+        if weight.ndim >= 2:
             spread = (
                 1.0
                 if name.endswith(("token_embedding.weight", "embed_tokens.weight", "shared.weight"))
-                else weight.shape[1] ** -0.5 / 3
+                else weight[0].numel() ** -0.5 / 3
             )
             weight.data.copy_(torch.randn(weight.shape, generator=generator) * spread)
         else:

@@ -30,6 +30,7 @@ from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing
 from erasure.mosaic.recipes import text_stream
 from erasure.mosaic.sampling import MosaicSettings
+from erasure.progress import quiet
 from erasure.sandbox import models
 from nodes import CLIPTextEncode, KSampler
 
@@ -72,7 +73,7 @@ def main() -> None:
     model, clip = random_models.flux(sizes, dtype=torch.bfloat16 if gpu else torch.float32), host.sandbox_clip()
     scratch = tempfile.TemporaryDirectory()
     concepts = [Concept.typed(name, "object") for name in NAMES]
-    mappers, _ = train_mappers(concepts, encoder.corpus(clip), Path(scratch.name), MapperSettings(), lambda _: None)
+    mappers, _ = train_mappers(concepts, encoder.corpus(clip), Path(scratch.name), MapperSettings(), quiet)
     loras, latent, runs = (
         library(model, clip, mappers, min(side, 512)),
         {"samples": torch.zeros(1, 16, side // 8, side // 8)},
@@ -94,9 +95,9 @@ def main() -> None:
             inputs |= {"positive": text, "negative": prompt(0), "latent_image": latent}
             if not loaded:
                 KSampler().sample(patched, **inputs)
-            elif len(mosaic.sample(model, loras[:loaded], [], MosaicSettings(mode), inputs)[2]["erased"]) != count * (
-                not mapped
-            ):
+            elif len(
+                mosaic.sample(model, loras[:loaded], [], MosaicSettings(mode), inputs)[2].report()["erased"]
+            ) != count * (not mapped):
                 raise RuntimeError("The routers chose other branches than this row is about.")
 
         return job

@@ -17,6 +17,7 @@ from erasure.host.training import HostFlux
 from erasure.mosaic import probing
 from erasure.mosaic.recipes import text_stream
 from erasure.mosaic.training import LoraSettings, train_loras
+from erasure.progress import quiet
 from erasure.sandbox import models
 
 from .bench import heading, row, seconds
@@ -53,9 +54,7 @@ def count_passes(steps: list[int]) -> None:
     for count in steps:
         flux.flops, settings = 0, LoraSettings(steps=count, width=side, height=side)
         with tempfile.TemporaryDirectory() as folder:
-            train_loras(
-                [Concept.typed("penguin", "object")], flux, encoder.corpus(clip), Path(folder), settings, lambda _: None
-            )
+            train_loras([Concept.typed("penguin", "object")], flux, encoder.corpus(clip), Path(folder), settings, quiet)
         row(count, round(flux.flops / one_pass))
 
 

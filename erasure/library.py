@@ -3,13 +3,23 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 from . import files
 from .errors import ConceptError, ErasureError
 from .progress import Progress, part
 
 _CURVE_POINTS = 16
+
+
+class Entry(Protocol):
+    """A Mapper or a LoRA."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def record(self) -> files.Record | None: ...
 
 
 def curve(losses: Sequence[float], units: Sequence[float] = ()) -> list[float]:
@@ -29,6 +39,7 @@ def fill_folder(
     pending = files.untrained(folder, records)
     results, failures = {}, []
     for index, record in enumerate(pending):
+        progress(index / len(pending), concept=record.concept.name, number=index + 1, count=len(pending), losses={})
         try:
             results[record.concept.name] = train(
                 record, part(progress, index / len(pending), (index + 1) / len(pending))

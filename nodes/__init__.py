@@ -3,11 +3,12 @@
 from comfy_api.latest import ComfyExtension, io
 
 from ..erasure.host import folders
+from .audit import ErasureAudit, ErasureLikenessJudge, ErasureModelJudge, ErasureVlmJudge
 from .concept import ErasureConcept, ErasureConceptTable
 from .loras import ErasureLoraLoader, ErasureMergeLoras, ErasureTrainLoras
 from .mappers import ErasureMapperLoader, ErasureMapRoute, ErasureTrainMappers
 from .mosaic import ErasureMosaic, ErasureMosaicSampler
-from .sandbox import ErasureSandboxLoader
+from .sandbox import ErasureSandboxJudge, ErasureSandboxLoader
 
 
 class ErasureExtension(ComfyExtension):
@@ -26,5 +27,10 @@ class ErasureExtension(ComfyExtension):
             ErasureMosaicSampler,
             ErasureMosaic,
             ErasureMergeLoras,
+            ErasureAudit,
+            ErasureVlmJudge,
+            ErasureModelJudge,
+            ErasureLikenessJudge,
             ErasureSandboxLoader,
+            ErasureSandboxJudge,
         ]

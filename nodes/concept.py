@@ -7,15 +7,11 @@ from comfy_api.latest import io
 
 from ..erasure.concepts.concept import DEFAULT_REPLACEMENTS, KINDS, NOTHING, Concept, require_distinct
 from ..erasure.concepts.table import read_concepts
-from ..erasure.errors import ErasureError
 from ..erasure.host import folders
-from .sockets import CATEGORY, Concepts
+from .library import checked
+from .sockets import CATEGORY, Concepts, lines_input
 
 _FROM_TABLE = "from the table"
-
-
-def _lines(name: str, tooltip: str, advanced: bool = False) -> io.Input:
-    return io.String.Input(name, default="", multiline=True, optional=True, advanced=advanced, tooltip=tooltip)
 
 
 class ErasureConcept(io.ComfyNode):
@@ -38,12 +34,12 @@ class ErasureConcept(io.ComfyNode):
                     optional=True,
                     tooltip=f"What to draw instead, or '{NOTHING}'. Left blank, the kind decides ({defaults}).",
                 ),
-                _lines("aliases", "Other names for it, one a line. Synonyms are erased only if they are listed."),
-                _lines("keep", "Things close to it that must stay as they are, one a line."),
+                lines_input("aliases", "Other names for it, one a line. Synonyms are erased only if they are listed."),
+                lines_input("keep", "Things close to it that must stay as they are, one a line."),
                 io.Combo.Input(
                     "kind", options=list(KINDS), tooltip="Picks the training prompts and the default replacement."
                 ),
-                _lines(
+                lines_input(
                     "scenes", "Training prompts of your own, one a line, with {} where the name goes.", advanced=True
                 ),
                 Concepts.Input("concepts", optional=True, tooltip="Concepts to add this one to."),
@@ -85,10 +81,7 @@ class ErasureConceptTable(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, file: str | None) -> bool | str:
-        try:
-            return file is None or bool(folders.input_file(str(file)))
-        except ErasureError as error:
-            return str(error)
+        return file is None or checked(lambda: folders.input_file(str(file)))
 
     @classmethod
     def fingerprint_inputs(cls, file: str | None = None, **_: Any) -> object:

@@ -5,7 +5,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..erasure.concepts.concept import Concept, require_distinct
+from ..erasure.concepts.concept import Concept
 from ..erasure.host import encoder, folders, merges
 from ..erasure.host.progress import progress_bar
 from ..erasure.host.training import HostFlux
@@ -35,6 +35,7 @@ class ErasureTrainLoras(TrainingNode):
             description="Trains one erasure LoRA for each concept, through the loaded FLUX. Needs no images.",
             search_aliases=["mosaic", "train erasure", "unlearn", "eraseanything"],
             is_output_node=True,
+            hidden=[io.Hidden.unique_id],
             inputs=[
                 io.Model.Input("model", tooltip="The FLUX to erase from. It is left unchanged."),
                 io.Clip.Input("clip", tooltip="Its text encoder."),
@@ -86,7 +87,12 @@ class ErasureTrainLoras(TrainingNode):
     ) -> io.NodeOutput:  # fmt: skip
         path, chosen = folders.training_folder(cls.KIND, folder), LoraSettings(seed=variation, **settings)
         loras, report = train_loras(
-            concepts, HostFlux(model, clip, checkpointing), encoder.corpus(clip), path, chosen, progress_bar()
+            concepts,
+            HostFlux(model, clip, checkpointing),
+            encoder.corpus(clip),
+            path,
+            chosen,
+            progress_bar(cls.hidden.unique_id),
         )
         return sockets.with_report(loras, report=report)
 
@@ -102,6 +108,7 @@ class ErasureLoraLoader(LoaderNode):
             category=CATEGORY,
             description="Loads one erasure LoRA, or a whole folder of them, from models/loras, for the Mosaic nodes.",
             search_aliases=["mosaic", "erasure library", "eraseanything"],
+            has_intermediate_output=True,
             inputs=[
                 cls.name_input(),
                 io.Float.Input(
@@ -113,15 +120,14 @@ class ErasureLoraLoader(LoaderNode):
                     tooltip="Scales the LoRAs. Below 1, a concept may show through.",
                 ),
                 Loras.Input("loras", optional=True, tooltip="LoRAs to add these to."),
+                cls.only_input(),
             ],
             outputs=[Loras.Output("loras", display_name="loras", tooltip="The earlier LoRAs and these.")],
         )
 
     @classmethod
-    def execute(cls, name: str, strength: float, loras: Sequence[Lora] = ()) -> io.NodeOutput:
-        chain = [*loras, *(read_lora(path, strength) for path in folders.find(cls.KIND, name))]
-        require_distinct((lora.name for lora in chain), "Load one LoRA for each concept, or rename the files.")
-        return io.NodeOutput(chain)
+    def execute(cls, name: str, strength: float, loras: Sequence[Lora] = (), only: str = "") -> io.NodeOutput:
+        return cls.library(loras, [read_lora(path, strength) for path in folders.find(cls.KIND, name)], only)
 
 
 class ErasureMergeLoras(io.ComfyNode):

@@ -5,7 +5,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..erasure.concepts.concept import Concept, require_distinct
+from ..erasure.concepts.concept import Concept
 from ..erasure.concepts.table import read_keep
 from ..erasure.errors import ErasureError
 from ..erasure.host import encoder, folders
@@ -33,6 +33,7 @@ class ErasureTrainMappers(TrainingNode):
             description="Trains one Mapper for each concept, through the text encoder alone, and saves it.",
             search_aliases=["maproute", "train erasure", "unlearn"],
             is_output_node=True,
+            hidden=[io.Hidden.unique_id],
             inputs=[
                 io.Clip.Input("clip", tooltip="The text encoder that will encode your prompts."),
                 sockets.concepts_input(),
@@ -77,7 +78,9 @@ class ErasureTrainMappers(TrainingNode):
     ) -> io.NodeOutput:  # fmt: skip
         keep = read_keep(folders.input_file(keep_file)) if keep_file.strip() else ()
         path, chosen = folders.training_folder(cls.KIND, folder), MapperSettings(seed=variation, keep=keep, **settings)
-        mappers, report = train_mappers(concepts, encoder.corpus(clip), path, chosen, progress_bar())
+        mappers, report = train_mappers(
+            concepts, encoder.corpus(clip), path, chosen, progress_bar(cls.hidden.unique_id)
+        )
         return sockets.with_report(mappers, report=report)
 
 
@@ -93,15 +96,18 @@ class ErasureMapperLoader(LoaderNode):
             category=CATEGORY,
             description="Loads one Mapper, or a whole folder of them, from models/mappers.",
             search_aliases=["maproute", "erasure library"],
-            inputs=[cls.name_input(), Mappers.Input("mappers", optional=True, tooltip="Mappers to add these to.")],
+            has_intermediate_output=True,
+            inputs=[
+                cls.name_input(),
+                Mappers.Input("mappers", optional=True, tooltip="Mappers to add these to."),
+                cls.only_input(),
+            ],
             outputs=[Mappers.Output("mappers", display_name="mappers", tooltip="The earlier Mappers and these.")],
         )
 
     @classmethod
-    def execute(cls, name: str, mappers: Sequence[Mapper] = ()) -> io.NodeOutput:
-        chain = [*mappers, *map(read_mapper, folders.find(cls.KIND, name))]
-        require_distinct((mapper.concept.name for mapper in chain), "Load one Mapper for each concept.")
-        return io.NodeOutput(chain)
+    def execute(cls, name: str, mappers: Sequence[Mapper] = (), only: str = "") -> io.NodeOutput:
+        return cls.library(mappers, [*map(read_mapper, folders.find(cls.KIND, name))], only)
 
 
 class ErasureMapRoute(io.ComfyNode):

@@ -13,7 +13,7 @@ from ..erasure.mosaic.blend import MASKS
 from ..erasure.mosaic.lora import Lora
 from ..erasure.mosaic.sampling import BRANCHES, MODES, MosaicSettings, Run
 from . import sockets
-from .sockets import CATEGORY, Loras, Mappers
+from .sockets import CATEGORY, Loras, Mappers, Traces
 
 
 def _share(name: str, tooltip: str, low: float = 0.0, high: float = 1.0) -> io.Input:
@@ -50,6 +50,10 @@ def _mosaic_inputs() -> list[io.Input]:
     ]
 
 
+def _ui(run: Run) -> dict[str, list[Any]]:
+    return {sockets.REPORT: [sockets.report_text(run.report())], "masks": [run.trace.pictures()]}
+
+
 class ErasureMosaicSampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -61,6 +65,7 @@ class ErasureMosaicSampler(io.ComfyNode):
             description="KSampler for FLUX that erases each concept only where it is being drawn.",
             search_aliases=["ksampler", "erase concept", "remove character", "masked erasure"],
             has_intermediate_output=True,
+            hidden=[io.Hidden.unique_id],
             inputs=[
                 io.Model.Input("model", tooltip="A FLUX model."),
                 io.Int.Input(
@@ -90,6 +95,7 @@ class ErasureMosaicSampler(io.ComfyNode):
                 sockets.report_output(
                     "`erased` names the concepts that were acted on; `branches` gives the masks' order."
                 ),
+                Traces.Output("trace", display_name="trace", tooltip="The masks of every step, for the audit."),
             ],
         )
 
@@ -98,8 +104,10 @@ class ErasureMosaicSampler(io.ComfyNode):
         cls, model: Any, loras: Sequence[Lora] = (), mappers: Sequence[Mapper] = (), **inputs: Any
     ) -> io.NodeOutput:
         settings = {field.name: inputs.pop(field.name) for field in fields(MosaicSettings) if field.name in inputs}
-        latent, masks, report = mosaic.sample(model, loras, mappers, MosaicSettings(**settings), inputs)
-        return sockets.with_report(latent, masks, report=report)
+        chosen = MosaicSettings(**settings)
+        latent, masks, run = mosaic.sample(model, loras, mappers, chosen, inputs, cls.hidden.unique_id)
+        ui = _ui(run)
+        return io.NodeOutput(latent, masks, *ui[sockets.REPORT], run.trace, ui=ui)
 
 
 class ErasureMosaic(io.ComfyNode):
@@ -123,6 +131,6 @@ class ErasureMosaic(io.ComfyNode):
         node_id = cls.hidden.unique_id
 
         def publish(run: Run) -> None:
-            history.publish(node_id, sockets.REPORT, sockets.report_text(run.report()))
+            history.publish(node_id, _ui(run))
 
-        return io.NodeOutput(mosaic.patch(model, loras, mappers, MosaicSettings(**settings), publish))
+        return io.NodeOutput(mosaic.patch(model, loras, mappers, MosaicSettings(**settings), publish, node_id))

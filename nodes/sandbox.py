@@ -1,10 +1,11 @@
-"""Load the sandbox."""
+"""Load the sandbox, and its judge."""
 
 from comfy_api.latest import io
 
 from ..erasure.host import sandbox
 from ..erasure.sandbox import models
-from .sockets import CATEGORY
+from ..erasure.sandbox.auditing import SandboxJudge
+from .sockets import CATEGORY, judge_output
 
 
 class ErasureSandboxLoader(io.ComfyNode):
@@ -27,3 +28,21 @@ class ErasureSandboxLoader(io.ComfyNode):
     @classmethod
     def execute(cls) -> io.NodeOutput:
         return io.NodeOutput(*sandbox.load())
+
+
+class ErasureSandboxJudge(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="ErasureSandboxJudge",
+            display_name="Sandbox Judge",
+            category=CATEGORY,
+            description="Reads exactly what a picture from the sandbox shows. It knows no other pictures.",
+            search_aliases=["demo judge", "exact judge"],
+            inputs=[],
+            outputs=[judge_output()],
+        )
+
+    @classmethod
+    def execute(cls) -> io.NodeOutput:
+        return io.NodeOutput(SandboxJudge())

@@ -11,6 +11,16 @@ REPORT = "report"
 Concepts = io.Custom("ERASURE_CONCEPTS")
 Mappers = io.Custom("ERASURE_MAPPERS")
 Loras = io.Custom("ERASURE_LORAS")
+Judges = io.Custom("ERASURE_JUDGE")
+Traces = io.Custom("ERASURE_TRACE")
+
+
+def lines_input(name: str, tooltip: str, advanced: bool = False) -> io.Input:
+    return io.String.Input(name, default="", multiline=True, optional=True, advanced=advanced, tooltip=tooltip)
+
+
+def judge_output() -> io.Output:
+    return Judges.Output("judge", display_name="judge", tooltip="For the audit.")
 
 
 def concepts_input() -> io.Input:

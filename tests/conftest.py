@@ -1,11 +1,15 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 from erasure.cli.client import Client
@@ -102,6 +106,12 @@ def with_probes(home):
     return home
 
 
+@pytest.fixture
+def home(tmp_path):
+    """For a server of the test's own."""
+    return with_probes(tmp_path / "home")
+
+
 @pytest.fixture(scope="session")
 def server(comfyui, tmp_path_factory):
     home = tmp_path_factory.mktemp("comfyui")
@@ -111,9 +121,18 @@ def server(comfyui, tmp_path_factory):
 
 
 def _train(server, kind, concepts):
-    studio = Studio()
-    node = getattr(studio, f"train_{kind}")(studio.concepts(concepts), "trained")
-    return Library("trained", server.folder(kind, "trained"), concepts, server.run(studio).report(node))
+    """Once, whichever of pytest's workers asks first."""
+    shared = server.home.parents[1 if "PYTEST_XDIST_WORKER" in os.environ else 0] / f"trained-{kind}"
+    folder, report = server.folder(kind, "trained"), shared.with_suffix(".json")
+    with FileLock(shared.with_suffix(".lock")):
+        if report.exists():
+            shutil.copytree(shared, folder, dirs_exist_ok=True)
+        else:
+            studio = Studio()
+            node = getattr(studio, f"train_{kind}")(studio.concepts(concepts), "trained")
+            report.write_text(json.dumps(server.run(studio).report(node)))
+            shutil.copytree(folder, shared)
+    return Library("trained", folder, concepts, json.loads(report.read_text()))
 
 
 @pytest.fixture(scope="session")
@@ -126,6 +145,18 @@ def loras(server):
     return _train(server, "loras", ("wolf", "fire truck", "Captain Nova"))
 
 
+@pytest.fixture(scope="session")
+def erasure():
+    """Runs the command. With `wait=False`, gives the running process."""
+
+    def run(*arguments, wait=True):
+        command = [sys.executable, "-m", "erasure.cli", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.run(command, check=False, **pipes) if wait else subprocess.Popen(command, **pipes)
+
+    return run
+
+
 @pytest.fixture
 def studio():
     return Studio()
@@ -135,3 +166,18 @@ def studio():
 def fresh():
     """A folder name that no other test has."""
     return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="session")
+def random_clip(server, comfyui):
+    """Its name in models/judges, the model and its processor."""
+    from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPProcessor, CLIPTokenizer
+
+    torch.manual_seed(0)
+    size = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = CLIPModel(CLIPConfig(text_config=size, vision_config=size, projection_dim=16)).eval()
+    tokenizer = CLIPTokenizer.from_pretrained(comfyui / "comfy" / "sd1_tokenizer", model_max_length=77)
+    processor = CLIPProcessor(CLIPImageProcessor(), tokenizer)
+    for part in (model, processor):
+        part.save_pretrained(server.folder("judges", "random-clip"))
+    return "random-clip", model.requires_grad_(False), processor

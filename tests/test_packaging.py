@@ -28,12 +28,17 @@ def test_every_node_is_registered_with_its_outputs_in_order_and_explains_itself(
         "ErasureMapRoute": ["CONDITIONING", "STRING"],
         "ErasureTrainLoras": ["ERASURE_LORAS", "STRING"],
         "ErasureLoraLoader": ["ERASURE_LORAS"],
-        "ErasureMosaicSampler": ["LATENT", "MASK", "STRING"],
+        "ErasureMosaicSampler": ["LATENT", "MASK", "STRING", "ERASURE_TRACE"],
         "ErasureMosaic": ["MODEL"],
         "ErasureSandboxLoader": ["MODEL", "CLIP", "VAE"],
+        "ErasureAudit": ["IMAGE", "IMAGE", "STRING"],
+        **{f"Erasure{kind}Judge": ["ERASURE_JUDGE"] for kind in ("Vlm", "Model", "Likeness", "Sandbox")},
     }
-    for node in nodes.values():
+    for name, node in nodes.items():
         inputs = node["input"]["required"] | node["input"].get("optional", {})
         assert node["description"]
+        assert node["search_aliases"]
+        page = server.client.request("GET", f"extensions/erasure-nodes/docs/{name}.md").text
+        assert not [one for one in inputs if f"`{one}`" not in page], name
         assert all(node["output_tooltips"])
         assert all(options["tooltip"] for _, options in inputs.values())

@@ -8,9 +8,9 @@ from pathlib import Path
 from ..errors import ErasureError
 from ..sandbox import judge, tour
 from ..sandbox.trials import lacks, shows
+from ..sheet import MASK_COLOURS, Cell, overlay, sheet
 from .client import Client, Graph, Output, Result
 from .launch import PACK_NAME, launch
-from .sheet import MASK_COLOURS, Cell, overlay, sheet
 from .studio import Studio, read_picture
 
 _TEMPLATE = "sandbox_tour"
@@ -40,7 +40,7 @@ def build_tour() -> Tour:
         "MapRoute": studio.sample(studio.map_route(prompt, mappers, clip=studio.clip), **shared),
         "Mosaic": studio.sample(prompt, loras=loras, **shared),
     }
-    pictures = {method: studio.picture(latent) for method, latent in latents.items()}
+    pictures = {method: studio.picture(latent, method) for method, latent in latents.items()}
     return Tour(studio, pictures, latents["Mosaic"], studio.masks(latents["Mosaic"]))
 
 

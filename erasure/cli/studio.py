@@ -74,8 +74,8 @@ class Studio(Graph):
         inputs["latent_image"] = inputs.get("latent_image") or self.canvas()
         return self.add("ErasureMosaicSampler" if inputs.keys() & {"loras", "mappers"} else "KSampler", **inputs)
 
-    def picture(self, latent: Output) -> Output:
-        return self.add("PreviewImage", images=self.add("VAEDecode", samples=latent, vae=self.vae))
+    def picture(self, latent: Output, title: str = "") -> Output:
+        return self.add("PreviewImage", title, images=self.add("VAEDecode", samples=latent, vae=self.vae))
 
     def masks(self, sampler: Output) -> Output:
-        return self.add("PreviewImage", images=self.add("MaskToImage", mask=sampler(1)))
+        return self.add("PreviewImage", "Masks", images=self.add("MaskToImage", mask=sampler(1)))

@@ -11,13 +11,17 @@ from ..errors import ErasureError
 
 MAPPERS = "mappers"
 LORAS = "loras"
+JUDGES = "judges"
 INPUT = "input"
 
+_WEIGHTS = folder_paths.supported_pt_extensions
+"""Of any format, so that a file which cannot be used is refused and not passed over."""
 _DEVICE_NAME = r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?"
 
 
 def register() -> None:
-    folder_paths.add_model_folder_path(MAPPERS, str(Path(folder_paths.models_dir) / MAPPERS))
+    for kind in (MAPPERS, JUDGES):
+        folder_paths.add_model_folder_path(kind, str(Path(folder_paths.models_dir) / kind))
 
 
 def _roots(kind: str) -> list[Path]:
@@ -47,8 +51,7 @@ def training_folder(kind: str, name: str) -> Path:
     return next((folder for folder in candidates if folder.is_dir()), candidates[0])
 
 
-def _files_under(folder: Path, suffixes: Collection[str] = folder_paths.supported_pt_extensions) -> list[Path]:
-    """By default weights of any format, so that one which cannot be used is refused and not passed over."""
+def _files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return sorted(
         path
         for parent, _, names in os.walk(folder, followlinks=True)
@@ -75,26 +78,26 @@ def choices(kind: str, suffixes: Collection[str]) -> list[str]:
     return [*sorted(folders), *sorted({path.as_posix() for path in paths})]
 
 
-def find(kind: str, name: str) -> list[Path]:
+def find(kind: str, name: str, suffixes: Collection[str] = _WEIGHTS) -> list[Path]:
     """The file of that name, or every file in the folder of that name."""
     candidates = [root.joinpath(*_parts(name, "name")) for root in _roots(kind)]
     if file := next((path for path in candidates if os.path.isfile(path)), None):
         return [file]
     folders = {path.resolve(): path for path in candidates if os.path.isdir(path)}
+    place = kind if kind == INPUT else f"models/{kind}"
+    remedy = "Train it, or copy it there." if kind in (MAPPERS, LORAS) else "Copy it there."
     if not folders:
-        raise ErasureError(f"models/{kind} has no file or folder {name!r}. Train it, or copy it there.")
-    if not (found := [file for folder in folders.values() for file in _files_under(folder)]):
-        raise ErasureError(
-            f"The folder models/{kind}/{name} is empty, so nothing would be erased. Train into it first."
-        )
+        raise ErasureError(f"{place} has no file or folder {name!r}. {remedy}")
+    if not (found := [file for folder in folders.values() for file in _files_under(folder, suffixes)]):
+        raise ErasureError(f"The folder {place}/{name} is empty, so there is nothing to load. {remedy}")
     return found
 
 
-def fingerprint(kind: str, name: str | None) -> object:
+def fingerprint(kind: str, name: str | None, suffixes: Collection[str] = _WEIGHTS) -> object:
     """Changes when the files do. The host gives no name where that input is linked; NaN then equals no earlier run."""
     if name is None:
         return float("nan")
     try:
-        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in find(kind, name)]
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in find(kind, name, suffixes)]
     except (ErasureError, OSError):
         return float("nan")

@@ -18,9 +18,11 @@ from ..maproute.routing import prompts
 from ..mosaic.branches import Library
 from ..mosaic.choice import Choice, choose, rewritten
 from ..mosaic.lora import Delta, Lora
-from ..mosaic.sampling import MosaicSettings, Picks, Place, Run
+from ..mosaic.sampling import MosaicSettings, Picks, Run
+from ..mosaic.trace import Place
 from . import probe
 from .adapters import Adapter, attached
+from .editor import Live
 from .layers import deltas_of, require_flux
 
 _KEY = "erasure_mosaic"
@@ -30,12 +32,13 @@ class _Wrapper:
     """Stands around `apply_model` for one run. That is outside compiled code and step caches, and inside ControlNet."""
 
     def __init__(
-        self, guider: Any, run: Run, library: Library, deltas: Mapping[Lora, Sequence[Delta]], every: bool
-    ) -> None:
+        self, guider: Any, run: Run, library: Library, deltas: Mapping[Lora, Sequence[Delta]], every: bool,
+        live: Live | None,
+    ) -> None:  # fmt: skip
         self._guider, self._run, self._library, self._deltas, self._every = guider, run, library, deltas, every
         self._choices: dict[object, list[Choice]] = {}
         self._adapters: dict[tuple[Lora, torch.device], Adapter] = {}
-        self.called = False
+        self._live, self.called = live, False
 
     def _rows(
         self, model: Any, x: Tensor, text: Tensor, pooled: Tensor | None, keys: Sequence[object]
@@ -86,7 +89,10 @@ class _Wrapper:
             return executor(x.clone(), sigma, concat, rows, control, options | {"uuids": uuids}, *args, **own)
 
         with attached(model, adapters.values()):
-            return self._run.denoise(denoise, picks, places, sigma)
+            denoised = self._run.denoise(denoise, picks, places, sigma)
+        if self._live:
+            self._live(lambda: {"masks": self._run.trace.pictures(latest_only=True)})
+        return denoised
 
     def require_ran(self) -> None:
         for lora in dict.fromkeys(lora for lora, _ in self._adapters):
@@ -99,9 +105,10 @@ class _Wrapper:
 
 
 def patch(
-    model: Any, loras: Sequence[Lora], mappers: Sequence[Mapper], settings: MosaicSettings, done: Callable[[Run], None]
-) -> Any:
-    """A clone of the model that erases while it samples. `done` gets each run as it ends."""
+    model: Any, loras: Sequence[Lora], mappers: Sequence[Mapper], settings: MosaicSettings, done: Callable[[Run], None],
+    panel: str | None = None,
+) -> Any:  # fmt: skip
+    """A clone of the model that erases while it samples. `done` gets each run as it ends; `panel` is a node's id."""
     library = Library(loras, mappers)
     require_flux(model)
     deltas = deltas_of(model.model, loras)
@@ -113,7 +120,7 @@ def patch(
         # The patched model is cached and sampled from again, so all state belongs to the run.
         guider = executor.class_obj
         run = Run(library.erasers, settings, sigmas, (len(noise), *noise.shape[-2:]), token)
-        wrapper = _Wrapper(guider, run, library, deltas, settings.branches == "all")
+        wrapper = _Wrapper(guider, run, library, deltas, settings.branches == "all", Live(panel) if panel else None)
         add_wrapper_with_key(WrappersMP.APPLY_MODEL, _KEY, wrapper, guider.model_options, is_model_options=True)
         samples = executor(noise, latent, sampler, sigmas, *args, **kwargs)
         if len(sigmas) > 1 and not wrapper.called:
@@ -128,12 +135,13 @@ def patch(
 
 
 def sample(
-    model: Any, loras: Sequence[Lora], mappers: Sequence[Mapper], settings: MosaicSettings, inputs: Mapping[str, Any]
-) -> tuple[dict[str, Any], Tensor, dict[str, Any]]:
-    """The patch plus the stock KSampler, which takes `inputs`. Gives the latent, full-size masks and the report."""
+    model: Any, loras: Sequence[Lora], mappers: Sequence[Mapper], settings: MosaicSettings, inputs: Mapping[str, Any],
+    panel: str | None = None,
+) -> tuple[dict[str, Any], Tensor, Run]:  # fmt: skip
+    """The patch plus the stock KSampler, which takes `inputs`. Gives the latent, full-size masks and the run."""
     runs: list[Run] = []
-    (latent,) = KSampler().sample(patch(model, loras, mappers, settings, runs.append), **inputs)
+    (latent,) = KSampler().sample(patch(model, loras, mappers, settings, runs.append, panel), **inputs)
     if not runs:
         raise ErasureError("The sampler made no step, so nothing was erased. Raise denoise.")
     scale = model.get_model_object("latent_format").spacial_downscale_ratio
-    return latent, runs[0].masks().repeat_interleave(scale, 1).repeat_interleave(scale, 2), runs[0].report()
+    return latent, runs[0].trace.shares().repeat_interleave(scale, 1).repeat_interleave(scale, 2), runs[0]

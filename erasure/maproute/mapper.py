@@ -44,6 +44,10 @@ class Mapper:
     """The authors' checkpoints have neither."""
 
     @property
+    def name(self) -> str:
+        return self.concept.name
+
+    @property
     def is_papers(self) -> bool:
         return self.record is None or self.record.settings["method"] == PAPER
 

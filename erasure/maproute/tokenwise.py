@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from ..concepts.examples import Corpus, Examples
 from ..concepts.fitting import patterns
+from ..library import curve
 from ..progress import Progress, part
 from .mapper import Tokenwise
 from .network import Network, hidden_width
@@ -55,7 +56,7 @@ def _fit(batch: _Batches, scale: Tensor, steps: int, progress: Progress) -> tupl
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, _LEARNING_RATE, steps + 1, pct_start=0.1, cycle_momentum=False
     )
-    losses = []
+    losses: list[float] = []
     for step in range(steps):
         source, target = batch()
         loss = ((network(source) - target) / network.unit(source)).square().mean()
@@ -64,7 +65,7 @@ def _fit(batch: _Batches, scale: Tensor, steps: int, progress: Progress) -> tupl
         optimizer.step()
         schedule.step()
         losses.append(loss.item())
-        progress((step + 1) / steps)
+        progress((step + 1) / steps, losses=lambda: {"mapping": curve(losses)})
     return network.cpu().half().float().requires_grad_(False), losses  # rounded as the file will round it
 
 

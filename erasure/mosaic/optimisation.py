@@ -7,6 +7,7 @@ from random import Random
 import torch
 
 from ..errors import ConceptError
+from ..library import curve
 from ..progress import Progress
 from .lessons import Lesson
 from .model import Flux
@@ -20,8 +21,8 @@ _LOSS_SCALE = 256.0
 
 def optimise(
     flux: Flux, recipe: Recipe, pool: Sequence[Lesson], settings: dict, bench: Workbench, progress: Progress
-) -> tuple[Weights, dict[str, list[tuple[float, float]]]]:
-    """The weights, and each loss with its unit, by step."""
+) -> tuple[Weights, dict[str, list[float]]]:
+    """The weights, and the curve of each loss."""
     weights, rates = recipe.start(settings["rank"], settings["seed"])
     state = bench.get("state") or {"step": 0, "weights": weights, "history": {}}
     weights = {key: value.to(flux.device).requires_grad_(key in rates) for key, value in state["weights"].items()}
@@ -32,6 +33,9 @@ def optimise(
     optimizer, steps, history = torch.optim.AdamW(groups), settings["steps"], state["history"]
     if state["step"]:
         optimizer.load_state_dict(state["optimizer"])
+
+    def curves() -> dict[str, list[float]]:
+        return {name: curve(*zip(*losses, strict=True)) for name, losses in history.items()}
 
     with flux.wearing(weights), torch.enable_grad():
         for step in range(state["step"], steps):
@@ -49,5 +53,5 @@ def optimise(
                     "state",
                     {"step": step + 1, "weights": weights, "history": history, "optimizer": optimizer.state_dict()},
                 )
-            progress((step + 1) / steps)
-    return {key: weight.detach() for key, weight in weights.items()}, history
+            progress((step + 1) / steps, losses=curves)
+    return {key: weight.detach() for key, weight in weights.items()}, curves()

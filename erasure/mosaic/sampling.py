@@ -10,6 +10,7 @@ from torch import Tensor
 from ..errors import ErasureError
 from . import blend
 from .branches import Eraser, Pick
+from .trace import Place, Trace
 
 MODES = ("exact", "fast")
 BRANCHES = ("auto", "all")
@@ -50,15 +51,6 @@ class MosaicSettings:
         return [step for step in range(steps) if self.start_percent <= step / steps < end]
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a row of a batch lies: in which image, and at which latent pixel its crop starts."""
-
-    image: int
-    top: int = 0
-    left: int = 0
-
-
 def _only(picks: Picks, wanted: Callable[[Eraser], bool]) -> Picks:
     """Styles have no place in the picture, so they are on in every pass."""
     return [[pick for pick in row if pick.eraser.is_style or wanted(pick.eraser)] for row in picks]
@@ -69,7 +61,7 @@ class Run:
         self, library: Sequence[Eraser], settings: MosaicSettings, sigmas: Tensor, size: Sequence[int], patch: int
     ) -> None:
         """`size` is the latent's images, height and width."""
-        self._library, self._settings, self._size, self._patch = library, settings, tuple(size), patch
+        self._library, self._settings, self._patch = library, settings, patch
         self._sigmas = sigmas[:-1].tolist()
         self._window = settings.blended_steps(len(self._sigmas), not sigmas[-1] > _FINISHED)
         if self._sigmas and not self._window:
@@ -78,7 +70,7 @@ class Run:
                 f"end_percent {settings.end_percent}, so nothing would be erased. Widen the window."
             )
         self._why: dict[Eraser, str] = {}
-        self._owned: dict[Eraser | str, dict[int, Tensor]] = {}
+        self.trace = Trace(size, patch, len(self._window))
 
     def _step(self, sigma: float) -> int:
         """Samplers also call the model between two steps; such a call belongs to the earlier one."""
@@ -97,55 +89,36 @@ class Run:
             return base
         for style in filter(lambda eraser: eraser.is_style, self._why):
             active = torch.tensor(self._has(picks, style))
-            self._remember(style, step, active[:, None, None].expand(-1, *base.shape[-2:]), places)
+            self.trace.add((style.name,), step, active.view(-1, 1, 1, 1).expand(-1, 2, *base.shape[-2:]), places)
         if not local:
             return base
 
-        groups: dict[Eraser | str, list[Eraser]] = {_TOGETHER: local} if fast else {one: [one] for one in local}
-        passes = [
-            model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups.values()
-        ]
-        pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups.values()]
+        groups = [local] if fast else [[one] for one in local]
+        passes = [model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups]
+        pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups]
         branches = torch.stack([one + push * (one - base) for one, push in zip(passes, pushes, strict=True)])
-        active = torch.tensor([self._has(picks, *group) for group in groups.values()], device=base.device)
+        active = torch.tensor([self._has(picks, *group) for group in groups], device=base.device)
         # The model gives x - sigma v, so differences of v are differences of that over sigma.
         differences = (branches - base) / sigma.view(-1, 1, 1, 1) * active[..., None, None, None]
         if not differences.isfinite().all():
             raise ErasureError(f"The branches for {[one.name for one in local]} are not finite. Lower their strength.")
         sure = [[pick for pick in row if not pick.doubtful] for row in picks]
-        doubtful = active & ~torch.tensor([self._has(sure, *group) for group in groups.values()], device=base.device)
+        doubtful = active & ~torch.tensor([self._has(sure, *group) for group in groups], device=base.device)
         lengths = blend.discrepancy(differences, self._patch)
         tokens = blend.tiered_masks(lengths, doubtful, self._settings.threshold, self._settings.mask)
-        owned = blend.to_latent(tokens, self._patch, base.shape[-2], base.shape[-1])
-        for key, mask in zip(groups, owned.cpu(), strict=True):
-            self._remember(key, step, mask, places)
-        return blend.blend(base, branches, owned)
+        both = torch.stack([tokens, blend.masks(lengths, self._settings.threshold, "continuous")], 2)
+        both = blend.to_latent(both, self._patch, base.shape[-2], base.shape[-1])
+        for group, masks in zip(groups, both.cpu(), strict=True):
+            self.trace.add(tuple(one.name for one in group), step, masks, places)
+        return blend.blend(base, branches, both[:, :, 0])
 
     @staticmethod
     def _has(picks: Picks, *erasers: Eraser) -> list[bool]:
         return [any(pick.eraser in erasers for pick in row) for row in picks]
 
-    def _remember(self, branch: Eraser | str, step: int, owned: Tensor, places: Sequence[Place]) -> None:
-        canvas = self._owned.setdefault(branch, {}).setdefault(step, torch.zeros(self._size, dtype=torch.float16))
-        for mask, place in zip(owned, places, strict=True):
-            region = canvas[place.image, place.top : place.top + len(mask), place.left : place.left + mask.shape[1]]
-            region.copy_(region.maximum(mask[: len(region), : region.shape[1]]))
-
-    def _branches(self) -> list[Eraser | str]:
-        return [key for key in (_TOGETHER, *self._library) if key in self._owned]
-
-    def masks(self) -> Tensor:
-        """[images x branches, H, W]: the share of the blended steps in which each latent pixel was each branch's."""
-        shares = [
-            torch.stack(list(self._owned[key].values())).float().sum(0) / len(self._window) for key in self._branches()
-        ]
-        return torch.stack(shares, 1).flatten(0, 1) if shares else torch.zeros(self._size)
-
     def report(self) -> dict[str, Any]:
         picked = [eraser for eraser in self._library if eraser in self._why]
-        local = [eraser for eraser in picked if not eraser.is_style]
-        groups = [[key] if isinstance(key, Eraser) else local for key in self._branches()]
-        missed = [eraser.name for eraser in local if eraser not in self._owned]
+        missed = [eraser.name for eraser in picked if not eraser.is_style and (eraser.name,) not in self.trace.masks]
         if missed and self._settings.mode == "exact":
             raise ErasureError(
                 f"The prompt with {missed} acts only outside Mosaic's window, so it was not erased. "
@@ -153,10 +126,10 @@ class Run:
             )
         return {
             "erased": [eraser.name for eraser in picked],
-            "branches": [[eraser.name for eraser in group] for group in groups],
+            "branches": [*map(list, self.trace.masks)],
             "why": {eraser.name: self._why[eraser] for eraser in picked},
             "mode": self._settings.mode,
             "steps": len(self._sigmas),
-            "blended_steps": len(self._window) if groups else 0,
+            "blended_steps": len(self._window) if self.trace.masks else 0,
             "loaded": len(self._library),
         }

@@ -17,7 +17,7 @@ from ..concepts.concept import Concept
 from ..concepts.examples import Corpus
 from ..concepts.fitting import fit_router
 from ..errors import ConceptError, ErasureError
-from ..library import curve, fill_folder
+from ..library import fill_folder
 from ..progress import Progress, part, ticker
 from . import lessons, probing
 from .lessons import Lesson, Trajectory
@@ -95,7 +95,7 @@ def _train(
         trajectories = _trajectories(flux, recipe, settings, bench, part(progress, 0.05, 0.35))
         pools = [*map(lessons.lessons, recipe.scenes, trajectories)]
         pool, unseen = ([lesson for own in some for lesson in own] for some in (pools[:count], pools[count:]))
-        weights, history = optimise(flux, recipe, pool, record.settings, bench, part(progress, 0.35, 1))
+        weights, curves = optimise(flux, recipe, pool, record.settings, bench, part(progress, 0.35, 1))
         reading = probing.fit_reading(torch.stack([one.features for one in trajectories]))
         routing = Routing(router, reading, _usual_effect(flux, weights, [own[0] for own in pools[-10:]]))
         with tempfile.TemporaryDirectory() as scratch:  # what is checked is the file, and no loader sees it before that
@@ -107,7 +107,7 @@ def _train(
         )
     write_lora(folder, record, weights, routing)
     check = {"scenes": _CHECK_SCENES, "moved": round(share, 3)}
-    return {"check": check, "losses": {name: curve(*zip(*losses, strict=True)) for name, losses in history.items()}}
+    return {"check": check, "losses": curves}
 
 
 def _signature(flux: Flux) -> list[float]:

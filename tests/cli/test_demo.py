@@ -1,19 +1,12 @@
 import re
-import subprocess
-import sys
 
 import pytest
 from PIL import Image
 
 
-def demo(*arguments):
-    command = [sys.executable, "-m", "erasure.cli", "demo", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
 @pytest.mark.full
-def test_the_demo_trains_erases_with_both_methods_and_writes_a_sheet(comfyui, tmp_path):
-    done = demo("--comfyui", comfyui, "--out", tmp_path)
+def test_the_demo_trains_erases_with_both_methods_and_writes_a_sheet(erasure, comfyui, tmp_path):
+    done = erasure("demo", "--comfyui", comfyui, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     counts = re.findall(r"^(\w+) erased both targets from (\d) of (\d) images", done.stdout, re.M)
     assert [method for method, _, _ in counts] == ["MapRoute", "Mosaic"]
@@ -23,7 +16,7 @@ def test_the_demo_trains_erases_with_both_methods_and_writes_a_sheet(comfyui, tm
         assert min(sheet.size) > 1000
 
 
-def test_a_folder_that_is_not_comfyui_is_named(tmp_path):
-    done = demo("--comfyui", tmp_path, "--out", tmp_path)
+def test_a_folder_that_is_not_comfyui_is_named(erasure, tmp_path):
+    done = erasure("demo", "--comfyui", tmp_path, "--out", tmp_path)
     assert done.returncode == 1
     assert f"{tmp_path} is not ComfyUI's folder" in done.stderr

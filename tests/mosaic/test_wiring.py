@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 import torch
@@ -175,11 +176,10 @@ def test_a_partly_loaded_model_with_another_lora_gives_the_same_image(server, lo
             lambda studio, loras, form=form: erasing(studio, loras, studio.add("ProbeLoad", form=form))
             for form in ("bf16", "fp8", "scaled fp8", "schnell")
         ),
-        lambda studio, loras: erasing(studio, loras, cache("EasyCache", 0.3)(studio, studio.model, loras)),
         lambda studio, loras: cache("EasyCache", 0.3)(studio, erasing(studio, loras, mode="fast"), loras),
         lambda studio, loras: cache("LazyCache", 0.2)(studio, erasing(studio, loras), loras),
     ],
-    ids=["bf16", "fp8", "scaled fp8", "schnell", "EasyCache before", "EasyCache after", "LazyCache"],
+    ids=["bf16", "fp8", "scaled fp8", "schnell", "EasyCache after", "LazyCache"],
 )
 def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, model):
     (readings,) = server.readings(studio, ksampler(steps=20)(studio, model(studio, loras), studio.encode(PROMPT)))
@@ -232,9 +232,8 @@ def test_a_branch_is_the_stock_loaders_lora_and_the_blend_takes_from_it_or_the_b
         studio = Studio()
         model = studio.add("ProbeRelative", family=family) if family else studio.model
         positive = prompt(studio) if prompt else studio.encode(PROMPT)
-        return server.steps(studio, positive, steps=1, latent_image=studio.canvas(2), **wire(studio, model))[0][
-            "cond_denoised"
-        ]
+        canvas = studio.canvas(2 if family else 1)  # the host cannot batch references at time zero
+        return server.steps(studio, positive, steps=1, latent_image=canvas, **wire(studio, model))[0]["cond_denoised"]
 
     name = os.path.join(fresh, "theirs.safetensors")
     base = first_step(lambda studio, model: {"model": model})
@@ -265,3 +264,14 @@ def test_img2img_at_low_denoise_runs_its_branches_and_two_runs_equal_fresh_ones(
     assert torch.equal(reused["samples"], new["samples"])
     assert not torch.equal(new["samples"], plain["samples"])
     assert json.loads(report)["erased"] == ["wolf"]
+
+
+def test_a_cache_that_skips_steps_never_serves_one_branch_as_another(server, loras):
+    """Skipping ruins the sandbox's pixel art with or without Mosaic, so the masks are the evidence."""
+    studio = Studio()
+    model = cache("EasyCache", 0.3)(studio, studio.model, loras)
+    sampler = studio.sample(studio.encode(PROMPT), model=model, loras=studio.loras(loras.name), steps=20)
+    (trace,) = server.values(studio, studio.add("ProbeMaskSizes", trace=sampler(3)))
+    assert re.findall(r"EasyCache - skipped (\d+)/20", (server.home / "comfyui.log").read_text())[-1] != "0"
+    assert len(trace) == 16
+    assert min(trace) > 0  # a branch that was handed the base's residual would own nothing

@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import comfy.sd
 import torch
 from comfy import sd1_clip, sdxl_clip
 from comfy.ldm.flux.redux import ReduxImageEncoder
 from comfy.supported_models_base import ClipTarget
-from comfy.text_encoders import flux, llama, qwen_image, sd3_clip, z_image
+from comfy.text_encoders import flux, llama, qwen3vl, qwen_image, sd3_clip, z_image
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
@@ -43,6 +44,18 @@ def ProbeEncoder(family):
     return (clip,)
 
 
+@node({}, ("CLIP",))
+def ProbeVlm():
+    """Qwen3-VL, small and random. The host takes the size of its eyes from a table."""
+    eyes = {"hidden_size": 64, "intermediate_size": 64, "depth": 3, "deepstack_visual_indexes": [0, 1, 2]}
+    target = ClipTarget(qwen3vl.tokenizer("qwen3vl_4b"), qwen3vl.te(model_type="qwen3vl_4b"))
+    with patch.dict(qwen3vl.QWEN3VL_VISION, qwen3vl_4b=eyes):
+        clip = comfy.sd.CLIP(target, model_options={"qwen3vl_4b_model_config": LLM, "dtype": torch.float32})
+    randomise(clip.cond_stage_model)
+    randomise(clip.cond_stage_model.qwen3vl_4b.transformer.visual)
+    return (clip,)
+
+
 @node({"folder": "STRING"}, ("CLIP",))
 def ProbeCausal(folder):
     """A real Llama, wired as Z-Image wires its Qwen: a chat template, and the last layer but one."""
@@ -50,7 +63,7 @@ def ProbeCausal(folder):
     sizes = {key: config[key] for key in ("vocab_size", "rope_theta", *LLM)}
     head = type("Config", (llama.Llama2Config,), {"head_dim": config["hidden_size"] // config["num_attention_heads"]})
 
-    class Llama(llama.BaseLlama, torch.nn.Module):
+    class Llama(llama.BaseLlama, llama.BaseGenerate, torch.nn.Module):
         def __init__(self, _, dtype, device, operations):
             super().__init__()
             self.num_layers, self.model = (

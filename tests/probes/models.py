@@ -128,7 +128,8 @@ def ProbeOffload(model):
 
     def offload(executor, guider, *args, **kwargs):
         patcher = guider.model_patcher
-        patcher.partially_unload(CPU, patcher.model_size() // 2)
+        patcher.unpatch_model(CPU)
+        patcher.patch_model(CPU, lowvram_model_memory=patcher.model_size() // 2)
         assert any(getattr(layer, "weight_function", None) for layer in patcher.model.modules())
         return executor(guider, *args, **kwargs)
 

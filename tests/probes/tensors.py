@@ -1,9 +1,12 @@
 import hashlib
+import time
+from pathlib import Path
 
 import comfy.model_base
 import comfy.model_management
 import comfy.model_patcher
 import comfy.supported_models
+import folder_paths
 import torch
 
 from .registry import keep, node
@@ -86,3 +89,28 @@ def ProbeNotFlux():
     config = comfy.supported_models.SD15({"disable_unet_model_creation": True})
     cpu = torch.device("cpu")
     return (comfy.model_patcher.ModelPatcher(comfy.model_base.BaseModel(config), cpu, cpu),)
+
+
+@node({"trace": "*"}, ("*",))
+def ProbeMaskSizes(trace):
+    return ([float(masks[:, 0].sum()) for steps in trace.masks.values() for masks in steps.values()],)
+
+
+@node({"image": "IMAGE", "text": "STRING", "seconds": "FLOAT"}, ("IMAGE",))
+def ProbeWork(image, text, seconds):
+    """Takes its time, longer on a server with a file called slow, and notes each run that it finishes."""
+    home = Path(folder_paths.base_path)
+    if "fails" in text:
+        raise RuntimeError("this row fails")
+    time.sleep(seconds * (6 if (home / "slow").exists() else 1))
+    with (home / "work.log").open("a") as log:
+        print(text, file=log)
+    return (image,)
+
+
+@node({"name": "STRING"})
+def ProbeNamed(name):
+    """Reports a file by whatever name it is given."""
+    (temporary := Path(folder_paths.get_temp_directory())).mkdir(exist_ok=True)
+    (temporary / "real.png").write_bytes(b"picture")
+    return {"ui": {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}}

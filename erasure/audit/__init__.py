@@ -1,0 +1,1 @@
+"""Did erasure work? Judges, and the measures of both papers."""

@@ -1,0 +1,46 @@
+"""Reference photos: a folder that holds, for each concept, a folder of that name."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from ..errors import ErasureError
+from .judge import STYLE, Subject
+
+PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
+_LARGEST = 1024
+
+
+def read_photo(path: Path) -> Tensor:
+    try:
+        with Image.open(path) as file:
+            (photo := ImageOps.exif_transpose(file).convert("RGB")).thumbnail((_LARGEST, _LARGEST))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise ErasureError(f"{path.parent.name}/{path.name} cannot be read as an image ({error}).") from error
+    return torch.from_numpy(np.array(photo)) / 255
+
+
+def to_pillow(image: Tensor) -> Image.Image:
+    return Image.fromarray(image.nan_to_num().clamp(0, 1).mul(255).round().byte().cpu().numpy())
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold().removesuffix(STYLE))
+
+
+class References:
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths: dict[str, list[Path]] = {}
+        for path in paths:
+            self._paths.setdefault(_key(path.parent.name), []).append(path)
+
+    def lacks(self, subject: Subject) -> str:
+        return "" if _key(subject[0]) in self._paths else "a folder of that name, with photos, among the references"
+
+    def of(self, subject: Subject, most: int) -> list[Tensor]:
+        return [*map(read_photo, islice(self._paths.get(_key(subject[0]), ()), most))]

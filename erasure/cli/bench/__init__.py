@@ -1,0 +1,1 @@
+"""Both papers' benchmarks, and CoME-Bench's curation, on the machinery of a batch."""

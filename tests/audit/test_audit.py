@@ -1,0 +1,121 @@
+"""The audit and its judges, in the running server."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from PIL import Image, ImageOps
+from skimage import data
+
+from erasure.errors import ErasureError
+
+PROMPT = "a wolf and a cactus in a meadow"
+
+
+def image(studio, prompt, **inputs):
+    return studio.add("VAEDecode", samples=studio.sample(prompt, steps=12, **inputs), vae=studio.vae)
+
+
+def audit(studio, after, **inputs):
+    return studio.add("ErasureAudit", after=after, **{"judge": studio.add("ErasureSandboxJudge")} | inputs)
+
+
+def test_only_images_without_the_target_pass_and_a_ruined_one_does_not(server, studio):
+    wolf, dog = (image(studio, studio.encode(f"a {name} at night")) for name in ("wolf", "dog"))
+    blank = studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0)
+    three = studio.add("ImageBatch", image1=studio.add("ImageBatch", image1=wolf, image2=dog), image2=blank)
+    node = audit(studio, three, concepts=studio.concepts(["wolf"]), keep="dog\nunicorn")
+    sheet, passed, report, expected = server.values(studio, node, node(1), node(2), dog)
+    entries = json.loads(report)["images"]
+    assert [entry["targets"][0]["verdict"] for entry in entries] == ["present", "absent", "ruined"]
+    assert [line["verdict"] for line in entries[1]["keep"]] == ["present", "unsure"]
+    assert torch.equal(passed, expected)
+    assert sheet.shape[1] > 3 * 256
+
+
+def test_when_none_passes_what_follows_is_blocked_and_the_report_still_comes(server, studio):
+    node = audit(studio, image(studio, studio.encode("a wolf at night")), names="Wolf")
+    saved, shown = studio.add("PreviewImage", images=node(1)), studio.add("PreviewImage", images=node)
+    result = server.run(studio)
+    assert (result.report(node)["passed"], saved.node in result.outputs, shown.node in result.outputs) == (
+        [],
+        False,
+        True,
+    )
+
+
+def test_with_before_it_gives_similarity_and_how_well_the_masks_lie(server, loras, studio):
+    prompt = studio.encode(PROMPT)
+    sampler = studio.sample(prompt, loras=studio.loras(loras.name), steps=12, seed=1)
+    after = studio.add("VAEDecode", samples=sampler, vae=studio.vae)
+    node = audit(studio, after, before=image(studio, prompt, seed=1), names="wolf", trace=sampler(3))
+    (entry,) = server.run(studio).report(node)["images"]
+    assert entry["targets"][0]["before"] == "present"
+    assert 0.5 < entry["ssim"] < 1
+    assert [line["step"] for line in entry["locality"]] == list(range(10))
+    assert max(line["iou"] for line in entry["locality"]) > 0.1
+
+
+def test_a_target_that_the_judge_does_not_know_stops_the_run(server, studio):
+    audit(studio, studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0), names="unicorn")
+    with pytest.raises(ErasureError, match="cannot look for 'unicorn'"):
+        server.run(studio)
+
+
+@pytest.fixture
+def verdicts(server, studio, fresh):
+    """On three photos that come with scikit-image. The reference is the astronaut's face, mirrored."""
+    (folder := server.home / "input" / fresh / "The_Astronaut").mkdir(parents=True)
+    ImageOps.mirror(Image.fromarray(data.astronaut()).crop((110, 0, 350, 240))).save(folder / "face.JPG")
+    for name in ("chelsea", "astronaut", "coffee"):
+        Image.fromarray(getattr(data, name)()).save(server.home / "input" / f"{name}.png")
+
+    def look(judge, name, photos=("chelsea", "astronaut", "coffee")):
+        nodes = [audit(studio, studio.add("LoadImage", image=f"{one}.png"), judge=judge, names=name) for one in photos]
+        result = server.run(studio)
+        return [result.report(node)["images"][0]["targets"][0] for node in nodes]
+
+    return look
+
+
+def fetched(server, repository):
+    folder = snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"])
+    return shutil.copytree(folder, server.folder("judges", repository), dirs_exist_ok=True) and repository
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("repository", "name"), [("facebook/detr-resnet-50", "cat"), ("google/vit-base-patch16-224", "Egyptian cat")]
+)
+def test_a_real_detector_and_a_real_classifier_find_the_cat(server, studio, verdicts, repository, name):
+    found = verdicts(studio.add("ErasureModelJudge", name=fetched(server, repository)), name)
+    assert [line["verdict"] for line in found] == ["present", "absent", "absent"]
+
+
+@pytest.mark.full
+def test_real_dinov2_finds_a_person_by_a_reference_photo(server, studio, verdicts, fresh):
+    judge = studio.add("ErasureLikenessJudge", name=fetched(server, "facebook/dinov2-small"), references=fresh)
+    assert [line["verdict"] for line in verdicts(judge, "the astronaut")] == ["absent", "present", "absent"]
+    with pytest.raises(ErasureError, match="It needs a folder of that name"):
+        verdicts(judge, "a stranger")
+
+
+@pytest.mark.full
+def test_a_random_clip_gives_transformers_own_cosine(server, studio, verdicts, random_clip):
+    name, model, processor = random_clip
+    (line,) = verdicts(studio.add("ErasureModelJudge", name=name), "kite", ["astronaut"])
+    output = model(**processor(text=["a photo of kite."], images=data.astronaut(), return_tensors="pt"))
+    assert line["score"] == pytest.approx(100 * float(output.image_embeds @ output.text_embeds.T), abs=0.01)
+
+
+@pytest.mark.full
+def test_a_random_qwen_is_shown_the_references_and_its_babble_is_unsure(studio, verdicts, fresh):
+    judge = studio.add("ErasureVlmJudge", clip=studio.add("ProbeVlm"), references=fresh)
+    assert verdicts(judge, "the astronaut", ["coffee"])[0]["verdict"] == "unsure"
+
+
+def test_a_language_model_without_eyes_is_refused(studio, verdicts):
+    with pytest.raises(ErasureError, match="takes no images"):
+        verdicts(studio.add("ErasureVlmJudge", clip=studio.clip, references=""), "cat", ["coffee"])
