@@ -5,6 +5,7 @@
   test [--full] ...  run the tests; further arguments go to pytest
   lint               ruff, mypy, the import rules and, with Node.js, a linter on js/
   bench NAME ...     run benchmarks/NAME.py
+  templates          write example_workflows/ again, from tools/workflows.py
   sandbox [FOLDER]   train the sandbox's weights again, into output/sandbox by default
 
 Set COMFYUI_PATH to use another ComfyUI. It is not written to, and its own environment is not used.
@@ -90,19 +91,15 @@ def lint() -> None:
             shutil.copytree(ROOT / folder, pack / folder, ignore=shutil.ignore_patterns("*.safetensors"))
         shutil.copy(ROOT / "__init__.py", pack)
         run(PYTHON, "-m", "mypy", pack, shutil.copy(__file__, name))
-    run(
-        shutil.which("npx") or sys.exit("Linting js/ needs Node.js."),
-        "--yes",
-        "@biomejs/biome@2",
-        "lint",
-        "--error-on-warnings",
-        "js",
-    )
+    npx = shutil.which("npx") or sys.exit("Linting js/ needs Node.js.")
+    run(npx, "--yes", "@biomejs/biome@2", "check", "--error-on-warnings", "js")
 
 
 def main() -> None:
     command, *arguments = sys.argv[1:] or [""]
-    if command not in ("demo", "test", "lint", "bench", "sandbox") or (command == "bench" and not arguments):
+    if command not in ("demo", "test", "lint", "bench", "templates", "sandbox") or (
+        command == "bench" and not arguments
+    ):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("This needs Python 3.11 or newer.")
@@ -111,11 +108,15 @@ def main() -> None:
         case "demo":
             run(PYTHON, "-m", "erasure.cli", "demo", *arguments)
         case "test":
-            run(PYTHON, "-m", "pytest", *arguments)
+            # The sandbox is too small to keep two threads busy, so two servers get one each.
+            os.environ.setdefault("OMP_NUM_THREADS", "1")
+            run(PYTHON, "-m", "pytest", "--numprocesses=2", "--dist=loadfile", *arguments)
         case "lint":
             lint()
         case "bench":
             run(PYTHON, "-m", f"benchmarks.{arguments[0]}", *arguments[1:])
+        case "templates":
+            run(PYTHON, "-m", "tools.templates")
         case "sandbox":
             os.environ["PYTHONPATH"] = str(host)
             run(PYTHON, "-m", "erasure.host.sandbox_recipe", *(arguments or ["output/sandbox"]))

@@ -1,0 +1,135 @@
+// What each node's panel shows: `done` draws its output, and `live` the news that comes while it runs.
+import { curves, element, faint, heading, line, mark, meter, name, some, swatch } from "./elements.js";
+
+const MOST_LINES = 60;
+
+export const report = (output) => JSON.parse(output.report[0]);
+
+function score(className) {
+  return ({ concept, score, threshold, found_in }) => {
+    const figures = found_in.includes("unrouted") ? "not routed" : `${score.toFixed(2)} / ${threshold.toFixed(2)}`;
+    return line(
+      name(concept),
+      meter(score, className, threshold),
+      faint(found_in.join() === "pooled" ? "pooled" : figures),
+    );
+  };
+}
+
+function routing(output) {
+  const { fired, near_misses, loaded } = report(output);
+  return [
+    heading(
+      fired.length ? `Erased ${fired.length} of ${loaded} loaded` : `None of the ${loaded} loaded is in this prompt`,
+    ),
+    some(fired, MOST_LINES, score("fired")),
+    near_misses.length > 0 && [heading("Near misses"), near_misses.map(score("missed"))],
+  ];
+}
+
+function masks({ legend, frames, images }, why = {}) {
+  if (!frames.length) return null;
+  const [picture, label] = [element("img", "masks"), faint("")];
+  const slider = Object.assign(element("input", "slider"), { type: "range", max: frames.length - 1, value: 0 });
+  const show = () => {
+    const { png, step } = frames[slider.value];
+    picture.src = `data:image/png;base64,${png}`;
+    label.textContent = `step ${step + 1}`;
+  };
+  picture.alt = "Each branch's mask";
+  picture.style.setProperty("--images", images);
+  slider.ariaLabel = "Step";
+  slider.addEventListener("input", show);
+  slider.addEventListener("pointerdown", (event) => event.stopPropagation()); // or the node would be dragged
+  show();
+  const key = ({ names, colour }) =>
+    line(
+      swatch(`rgb(${colour.join()})`),
+      name(names.join(", ")),
+      faint([...new Set(names.map((one) => why[one]))].join("; ")),
+    );
+  return [element("div", "stage", picture), line(frames.length > 1 && slider, label), some(legend, MOST_LINES, key)];
+}
+
+function mosaic(output) {
+  const { erased, loaded, mode, why } = report(output);
+  const summary = erased.length
+    ? `Erased ${erased.length} of ${loaded} loaded, ${mode}`
+    : `None of the ${loaded} loaded is in this prompt`;
+  return [heading(summary), masks(output.masks[0], why)];
+}
+
+function duration(seconds) {
+  if (seconds < 90) return `${Math.ceil(seconds)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function training({ concept, number, count, losses, seconds_left }) {
+  const left = seconds_left === null ? "" : `about ${duration(seconds_left)} left`;
+  return [heading(`Training ${number} of ${count}`), line(name(concept), faint(left)), curves(losses)];
+}
+
+function checked({ concept, check }) {
+  const result =
+    "moved" in check
+      ? `goes ${Math.round(100 * check.moved)}% of the way`
+      : `removes ${Math.round(100 * Math.min(1 - check.left, 1))}%`;
+  return [
+    line(name(concept), mark(true, "passed"), faint(result)),
+    check.gets_through?.length > 0 && line(faint(`Still gets through: ${check.gets_through.join(", ")}`)),
+  ];
+}
+
+function trained(output) {
+  const { concepts, skipped } = report(output);
+  const fresh = concepts.filter((one) => one.check);
+  return [
+    fresh.length > 0 && [
+      heading(`Trained ${fresh.length}`),
+      some(fresh, MOST_LINES, checked),
+      curves(fresh.at(-1).losses),
+    ],
+    skipped.length > 0 && [heading("Already there"), some(skipped, MOST_LINES, (one) => line(name(one)))],
+  ];
+}
+
+function library({ library: [{ count, concepts }] }) {
+  const fitting = (fits) =>
+    fits ? [fits.model, fits.encoder, fits.width].filter(Boolean).join(", ") : "no routing data";
+  const entry = (one) => line(name(one.name), faint(fitting(one.fits)));
+  return [heading(count === 1 ? "1 concept" : `${count} concepts`), some(concepts, concepts.length, entry, count)];
+}
+
+function audit(output) {
+  const { images, passed } = report(output);
+  const verdict = (wanted, label) => (one) =>
+    line(name(one.name + label), one.before && faint(`${one.before} →`), mark(one.verdict === wanted, one.verdict));
+  const image = (entry, index) => [
+    line(
+      element("b", "name", `Image ${index + 1}`),
+      "ssim" in entry && faint(`SSIM ${entry.ssim.toFixed(2)}`),
+      mark(entry.passed, entry.passed ? "passed" : "withheld"),
+    ),
+    some(
+      entry.targets.toSorted((a, b) => (a.verdict === "absent") - (b.verdict === "absent")),
+      8,
+      verdict("absent", ""),
+    ),
+    some(entry.keep, 8, verdict("present", " (keep)")),
+  ];
+  return [heading(`${passed.length} of ${images.length} passed`), some(images, MOST_LINES, image)];
+}
+
+const MOSAIC = { done: mosaic, news: "masks", live: (news) => [heading("Erasing"), masks(news.masks)] };
+const TRAINER = { done: trained, news: "concept", live: training, writes: true };
+
+export const VIEWS = {
+  ErasureMapRoute: { done: routing },
+  ErasureMosaicSampler: MOSAIC,
+  ErasureMosaic: MOSAIC,
+  ErasureTrainMappers: TRAINER,
+  ErasureTrainLoras: TRAINER,
+  ErasureMapperLoader: { done: library },
+  ErasureLoraLoader: { done: library },
+  ErasureAudit: { done: audit },
+};
