@@ -8,7 +8,7 @@ export function element(tag, className, ...children) {
 }
 
 export const line = (...children) => element("div", "line", ...children);
-export const faint = (text) => element("span", "faint", text);
+export const faint = (text) => Object.assign(element("span", "faint", text), { title: text });
 export const name = (text) => Object.assign(element("span", "name", text), { title: text });
 export const heading = (text) => element("div", "heading", text);
 export const mark = (good, text) => element("span", good ? "good" : "bad", text);

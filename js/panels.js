@@ -7,6 +7,7 @@ import { report, VIEWS } from "./views.js";
 const MARGINS = 22;
 const TALLEST = 300;
 const panels = new WeakMap();
+let made = 0;
 
 class Panel {
   constructor(node) {
@@ -18,7 +19,8 @@ class Panel {
     frame.dataset.node = node.comfyClass;
     frame.style.maxHeight = `${TALLEST}px`;
     const height = () => this.height + MARGINS;
-    const widget = node.addDOMWidget("panel", "erasure-panel", frame, {
+    // Nodes 2.0 keeps showing the old element if another tab has a node of this id with a widget of this name.
+    const widget = node.addDOMWidget(`panel-${made++}`, "erasure-panel", frame, {
       serialize: false,
       getMinHeight: height,
       getMaxHeight: height,

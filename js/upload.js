@@ -22,7 +22,10 @@ app.registerExtension({
     if (node.comfyClass !== "ErasureConceptTable") return;
     const picker = Object.assign(document.createElement("input"), { type: "file", accept: ".csv,.tsv,.txt" });
     picker.addEventListener("change", async () => {
-      await upload(picker.files[0], node.widgets.find((widget) => widget.name === "file"));
+      await upload(
+        picker.files[0],
+        node.widgets.find((widget) => widget.name === "file"),
+      );
       picker.value = "";
     });
     node.addWidget("button", "upload a table", null, () => picker.click(), { serialize: false }).serialize = false;

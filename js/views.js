@@ -7,11 +7,12 @@ export const report = (output) => JSON.parse(output.report[0]);
 
 function score(className) {
   return ({ concept, score, threshold, found_in }) => {
-    const figures = found_in.includes("unrouted") ? "not routed" : `${score.toFixed(2)} / ${threshold.toFixed(2)}`;
+    const unscored = { unrouted: "applied without a router", pooled: "in the pooled vector only" }[found_in.join()];
+    if (unscored) return line(name(concept), faint(unscored));
     return line(
       name(concept),
       meter(score, className, threshold),
-      faint(found_in.join() === "pooled" ? "pooled" : figures),
+      faint(`${score.toFixed(2)} / ${threshold.toFixed(2)}`),
     );
   };
 }
@@ -27,28 +28,26 @@ function routing(output) {
   ];
 }
 
-function masks({ legend, frames, images }, why = {}) {
+function masks({ legend, frames }, why = {}) {
   if (!frames.length) return null;
-  const [picture, label] = [element("img", "masks"), faint("")];
-  const slider = Object.assign(element("input", "slider"), { type: "range", max: frames.length - 1, value: 0 });
+  const pictures = frames[0].pngs.map(() => Object.assign(element("img", "masks"), { alt: "Each branch's mask" }));
+  const [slider, label] = [element("input", "slider"), faint("")];
+  Object.assign(slider, { type: "range", ariaLabel: "Step", max: frames.length - 1, value: frames.length >> 2 });
   const show = () => {
-    const { png, step } = frames[slider.value];
-    picture.src = `data:image/png;base64,${png}`;
+    const { pngs, step } = frames[slider.value];
+    for (const [index, png] of pngs.entries()) pictures[index].src = `data:image/png;base64,${png}`;
     label.textContent = `step ${step + 1}`;
   };
-  picture.alt = "Each branch's mask";
-  picture.style.setProperty("--images", images);
-  slider.ariaLabel = "Step";
   slider.addEventListener("input", show);
   slider.addEventListener("pointerdown", (event) => event.stopPropagation()); // or the node would be dragged
   show();
-  const key = ({ names, colour }) =>
-    line(
-      swatch(`rgb(${colour.join()})`),
-      name(names.join(", ")),
-      faint([...new Set(names.map((one) => why[one]))].join("; ")),
-    );
-  return [element("div", "stage", picture), line(frames.length > 1 && slider, label), some(legend, MOST_LINES, key)];
+  const key = ({ names, colour }) => {
+    const reasons = [...new Set(names.map((one) => why[one]))].join("; ");
+    return line(swatch(`rgb(${colour.join()})`), name(names.join(", ")), faint(reasons));
+  };
+  const stage = element("div", "stage", pictures);
+  stage.style.setProperty("--images", pictures.length);
+  return [stage, line(frames.length > 1 && slider, label), some(legend, MOST_LINES, key)];
 }
 
 function mosaic(output) {

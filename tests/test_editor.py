@@ -10,10 +10,10 @@ import pytest
 from huggingface_hub import snapshot_download
 from playwright.sync_api import expect
 
-from erasure.cli.client import Graph, Output
+from erasure.cli.client import Client, Graph, Output
 from erasure.cli.demo import build_tour
 from erasure.cli.studio import Studio, read_picture
-from tools.browser import editor, wait_for_tour
+from tools.browser import editor, open_tour, with_defaults
 from tools.workflows import MODELS, TEMPLATES, Template
 
 FOLDER = Path(__file__).parents[1] / "example_workflows"
@@ -58,7 +58,7 @@ def assert_same_graph(opened, built):
     for key, node in json.loads(json.dumps(built)).items():
         assert opened[key]["class_type"] == node["class_type"]
         assert {name: opened[key]["inputs"][name] for name in node["inputs"]} == node["inputs"]
-        assert not opened[key]["inputs"].keys() & {"panel", "upload a table"}
+        assert not [name for name in opened[key]["inputs"] if name.startswith(("panel", "upload"))]
 
 
 def overlapping(page):
@@ -84,7 +84,8 @@ def run(page):
 
 
 def load(page, graph):
-    page.evaluate("nodes => app.loadApiJson(nodes, 'test')", graph.nodes)
+    nodes = with_defaults(Client(page.evaluate("location.origin")), graph.nodes)
+    page.evaluate("nodes => app.loadApiJson(nodes, 'test')", nodes)
 
 
 def test_the_demos_link_opens_the_workflow_that_the_demo_ran(page):
@@ -135,7 +136,7 @@ def test_a_template_opens_cleanly_is_accepted_and_erases_on_small_models(server,
     page.evaluate("workflow => app.loadGraphData(workflow)", workflow)
 
     NAMES[name](built := Template())
-    assert_same_graph(prompt := exported(page), built.nodes)
+    assert_same_graph(prompt := exported(page), with_defaults(server.client, built.nodes))
     assert page.evaluate("app.rootGraph.nodes.filter(node => node.has_errors).map(node => node.type)") == []
     assert (overlapping(page), errors) == ([], [])
     offered = {model["name"] for node in workflow["nodes"] for model in node["properties"].get("models", ())}
@@ -170,41 +171,44 @@ def assert_panels(page):
     expect(panel(page, "ErasureAudit")).to_contain_text(re.compile(r"\d of 2 passedImage 1.*Captain Nova"))
 
 
-@pytest.mark.parametrize("nodes_2", [False, True], ids=["classic", "Nodes 2.0"])
+@pytest.fixture(params=[False, True], ids=["classic", "Nodes 2.0"])
+def nodes_2(request, page):
+    switch = "on => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)"
+    page.evaluate(switch, request.param)
+    yield request.param
+    page.evaluate(switch, False)
+
+
 def test_panels_show_a_run_and_survive_a_cached_one_and_a_tab_switch(mappers, loras, page, errors, nodes_2):
-    page.evaluate("on => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)", nodes_2)
     page.evaluate("app.refreshComboInNodes()")
     load(page, scene()[0])
     assert run(page) == "execution_success"
     assert_panels(page)
     assert bool(page.locator("[data-node-id] .erasure-panel").count()) == nodes_2
     sampler = panel(page, "ErasureMosaicSampler")
-    first = sampler.locator("img").get_attribute("src")
+    first = sampler.locator("img").first.get_attribute("src")
     sampler.locator("input").evaluate("one => { one.value = 7; one.dispatchEvent(new Event('input')) }")
     expect(sampler).to_contain_text("step 8")
-    assert sampler.locator("img").get_attribute("src") != first
-    assert sampler.locator("img").evaluate("async one => (await one.decode(), one.naturalWidth)") == 16
+    assert sampler.locator("img").first.get_attribute("src") != first
+    assert sampler.locator("img").first.evaluate("async one => (await one.decode(), one.naturalWidth)") == 8
 
     load(page, scene()[0])
     assert run(page) == "execution_success"
     assert_panels(page)
 
-    page.evaluate("window.before = app.extensionManager.workflow.activeWorkflow.path")
     page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
     expect(page.locator(".erasure-panel")).to_have_count(0)
     page.evaluate("app.extensionManager.command.execute('Workspace.PreviousOpenedWorkflow')")
     assert_panels(page)
     assert "Erased" not in page.evaluate("JSON.stringify(app.rootGraph.serialize())")
     assert errors == []
-    page.evaluate("app.extensionManager.setting.set('Comfy.VueNodes.Enabled', false)")
 
 
 def test_a_workflow_survives_save_reload_and_export(server, mappers, loras, page):
     studio, picture = scene()
     load(page, studio)
     saved = page.evaluate("JSON.stringify(app.rootGraph.serialize())")
-    page.goto(f"{server.client.url}/?template=sandbox_tour&source=erasure-nodes")
-    wait_for_tour(page)
+    open_tour(page, server.client)
     page.evaluate("text => app.loadGraphData(JSON.parse(text))", saved)
     first, second = (server.run(graph).images(picture)[0].tobytes() for graph in (studio, Graph(exported(page))))
     assert first == second

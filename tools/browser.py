@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
 
@@ -23,11 +24,25 @@ def editor(client: Client, width: int = 1600, height: int = 1000) -> Iterator[Pa
         browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.route(lambda url: not url.startswith(client.url), lambda route: route.abort())
-        page.goto(editor_url(client))
-        wait_for_tour(page)
+        open_tour(page, client)
         yield page
         browser.close()
 
 
-def wait_for_tour(page: Page) -> None:
-    page.wait_for_function("!!window.app?.graph?.nodes?.some(node => node.type === 'ErasureMapRoute')", timeout=90_000)
+def open_tour(page: Page, client: Client) -> None:
+    page.goto(editor_url(client))
+    ready = "window.app?.extensionManager?.workflow.activeWorkflow?.filename.startsWith('sandbox_tour')"
+    page.wait_for_function(f"!!({ready} && app.rootGraph.nodes.length)", timeout=90_000)
+
+
+def with_defaults(client: Client, nodes: dict[str, Any]) -> dict[str, Any]:
+    """Where a graph from the API leaves a widget out, the editor gives it the value that its namesake last had."""
+    filled = {}
+    for key, node in nodes.items():
+        (info,) = client.request("GET", f"object_info/{node['class_type']}").json().values()
+        options = {name: [*spec, {}][1] for name, spec in info["input"].get("optional", {}).items()}
+        defaults = {name: own.get("default", [*own.get("options", ()), None][0]) for name, own in options.items()}
+        filled[key] = node | {
+            "inputs": {name: one for name, one in defaults.items() if one is not None} | node["inputs"]
+        }
+    return filled

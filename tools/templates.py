@@ -6,25 +6,30 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps
+from PIL import Image
 from playwright.sync_api import Page
 
 from benchmarks.bench import server
 from erasure.sandbox import models
 
-from .browser import editor
+from .browser import editor, with_defaults
 from .workflows import MODELS, TEMPLATES, Template
 
 FOLDER = Path(__file__).parents[1] / "example_workflows"
 _THUMBNAIL = (512, 512)
-_SHOW_ALL = """() => {
-  const boxes = app.rootGraph.groups.map(group => group.boundingRect);
-  const [right, bottom] = [Math.max(...boxes.map(b => b[0] + b[2])), Math.max(...boxes.map(b => b[1] + b[3]))];
-  const scale = app.canvas.ds.scale = Math.min(1400 / right, 700 / bottom);
-  app.canvas.ds.offset = [100 / scale, 130 / scale];
+_SQUARE = {"x": 400, "y": 140, "width": 720, "height": 720}
+_SHOW = """([id, square]) => {
+  const node = app.rootGraph.getNodeById(id), scale = app.canvas.ds.scale = 0.9;
+  const middle = [square.x + square.width / 2, square.y + square.height / 2];
+  app.canvas.ds.offset = middle.map((place, axis) => place / scale - node.pos[axis] - node.size[axis] / 2);
+  app.rootGraph.nodes.forEach(one => { one.has_errors = false });
   app.canvas.draw(true, true);
-  return {x: 90, y: 120, width: right * scale + 20, height: bottom * scale + 20};
 }"""
+_SUBJECTS = (
+    "ErasureAudit", "ErasureMosaicSampler", "ErasureMosaic", "ErasureMapRoute", "ErasureTrainLoras",
+    "ErasureConceptTable", "TextGenerate",
+)  # fmt: skip
+"""A thumbnail shows the graph around the first of these that it has."""
 
 
 def _link(name: str) -> dict[str, str]:
@@ -56,11 +61,12 @@ def write(page: Page, name: str, template: Template) -> None:
     workflow = json.loads(page.evaluate(script, layout)) | {"id": str(uuid.uuid5(uuid.NAMESPACE_OID, name))}
     (FOLDER / f"{name}.json").write_text(json.dumps(workflow, indent=1) + "\n", encoding="utf-8")
 
-    page.evaluate("app.rootGraph.nodes.forEach(node => { node.has_errors = false })")
-    clip = page.evaluate(_SHOW_ALL)
-    page.wait_for_timeout(500)
-    shot = Image.open(io.BytesIO(page.screenshot(clip=clip))).convert("RGB")
-    ImageOps.pad(shot, _THUMBNAIL, color=shot.getpixel((2, 2))).save(FOLDER / f"{name}.jpg", quality=85)
+    kinds = {node["class_type"]: key for key, node in template.nodes.items()}
+    page.wait_for_timeout(1000)  # for the editor's marks on missing models
+    page.evaluate(_SHOW, [next(kinds[kind] for kind in _SUBJECTS if kind in kinds), _SQUARE])
+    page.wait_for_timeout(300)
+    shot = Image.open(io.BytesIO(page.screenshot(clip=_SQUARE))).convert("RGB")
+    shot.resize(_THUMBNAIL).save(FOLDER / f"{name}.jpg", quality=85)
 
 
 def main() -> None:
@@ -68,6 +74,7 @@ def main() -> None:
         page.add_style_tag(content=".p-toast, [data-testid='error-overlay'], .minimap-main-container { display: none }")
         for build in TEMPLATES:
             build(template := Template())
+            template.nodes = with_defaults(client, template.nodes)
             write(page, build.__name__, template)
 
 

@@ -95,4 +95,4 @@ def _described(eraser: Eraser, lora: Lora, look: Look) -> Pick | None:
     reading = probing.read(lora.routing.reading, look(lora, False)[1])
     if reading < probing.LIKELY or _effect(lora, look) < probing.ACTS * lora.routing.effect:
         return None
-    return Pick(eraser, f"not named, but a probe finds it ({reading:.2f})", reading < probing.ACTS)
+    return Pick(eraser, f"found by a probe ({reading:.2f})", reading < probing.ACTS)

@@ -26,6 +26,11 @@ class Place:
     left: int = 0
 
 
+def _png(pixels: Tensor) -> str:
+    Image.fromarray(pixels.byte().numpy()).save(file := io.BytesIO(), "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
 class Trace:
     def __init__(self, size: Sequence[int], patch: int, blended_steps: int) -> None:
         """`size` is the latent's images, height and width."""
@@ -49,21 +54,19 @@ class Trace:
         for branch, steps in self.masks.items() if index < self._size[0] else ():
             yield branch, {step: masks[index] for step, masks in steps.items()}
 
-    def _frame(self, step: int) -> str:
-        """The first images side by side, a pixel a token. Where masks overlap, their colours mix."""
+    def _frame(self, step: int) -> list[str]:
+        """A PNG for each of the first images, a pixel a token. Where masks overlap, their colours mix."""
         owned = [steps.get(step, torch.zeros(self._size[0], 2, *self._size[1:])) for steps in self.masks.values()]
         tokens = torch.stack([one[:_IMAGES_SHOWN, 0, :: self._patch, :: self._patch].float() for one in owned], -1)
         colours = torch.tensor([mask_colour(index) for index in range(len(owned))]).float()
         total = tokens.sum(-1, keepdim=True)
         pixels = torch.cat([tokens @ colours / total.clamp(min=1e-6), 255 * total.clamp(max=1)], -1)
-        Image.fromarray(torch.cat([*pixels], 1).byte().numpy()).save(file := io.BytesIO(), "PNG")
-        return base64.b64encode(file.getvalue()).decode()
+        return [*map(_png, pixels)]
 
     def pictures(self, latest_only: bool = False) -> dict[str, Any]:
         """For the editor."""
         steps = sorted({step for own in self.masks.values() for step in own})[-1 if latest_only else 0 :]
         return {
             "legend": [{"names": branch, "colour": mask_colour(index)} for index, branch in enumerate(self.masks)],
-            "images": min(self._size[0], _IMAGES_SHOWN),
-            "frames": [{"step": step, "png": self._frame(step)} for step in steps],
+            "frames": [{"step": step, "pngs": self._frame(step)} for step in steps],
         }

@@ -84,9 +84,9 @@ def test_each_row_is_drawn_and_the_manifest_says_what_was_erased(server, mappers
     )
     first, second, third = batch.table()
     assert (done.returncode, "2 done now, 0 done before, 1 failed" in done.stdout) == (1, True)
-    assert [read_picture(Image.open(batch.out / row["files"])).things for row in (first, second)] == [
-        ["dog"],
-        ["cactus"],
+    assert [{*read_picture(Image.open(batch.out / row["files"])).things} for row in (first, second)] == [
+        {"dog"},
+        {"cactus"},
     ]
     assert (first["erased"], json.loads(first["reports"])["ErasureMapRoute"]["loaded"]) == ("wolf", 4)
     assert (second["prompt"], second["seed"], second["erased"]) == ("'=a cactus in the snow", "2", "")

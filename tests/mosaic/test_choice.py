@@ -21,7 +21,7 @@ def test_a_described_concept_passes_maproute_and_is_caught_by_mosaic(server, map
     assert [reading.verdict("wolf") for reading in alone].count("present") >= 2
     assert [reading.verdict("wolf") for reading in paired] == ["absent"] * 3
     ((name, why),) = json.loads(server.values(studio, both(2))[0])["why"].items()
-    assert (name, why[:9]) == ("wolf", "not named")
+    assert (name, why[:16]) == ("wolf", "found by a probe")
 
 
 def test_what_maproute_caught_gets_no_branch(server, mappers, loras, studio):

@@ -61,7 +61,8 @@ def ProbeCausal(folder):
     """A real Llama, wired as Z-Image wires its Qwen: a chat template, and the last layer but one."""
     config = json.loads(Path(folder, "config.json").read_text())
     sizes = {key: config[key] for key in ("vocab_size", "rope_theta", *LLM)}
-    head = type("Config", (llama.Llama2Config,), {"head_dim": config["hidden_size"] // config["num_attention_heads"]})
+    own = {"head_dim": config["hidden_size"] // config["num_attention_heads"], "stop_tokens": [config["eos_token_id"]]}
+    head = type("Config", (llama.Llama2Config,), own)
 
     class Llama(llama.BaseLlama, llama.BaseGenerate, torch.nn.Module):
         def __init__(self, _, dtype, device, operations):
