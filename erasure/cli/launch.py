@@ -16,7 +16,8 @@ from ..sandbox import models
 from .client import Client
 
 PACK_NAME = "erasure-nodes"
-_PACK = Path(__file__).resolve().parents[2]
+_PACKAGE = Path(__file__).resolve().parents[1]
+_PARTS = ("nodes", "js", "example_workflows")
 _START_SECONDS = 180
 
 
@@ -35,9 +36,12 @@ def _furnish(home: Path) -> None:
         (home / name).mkdir(parents=True, exist_ok=True)
     pack = home / "custom_nodes" / PACK_NAME
     shutil.rmtree(pack, ignore_errors=True)
-    for name in ("erasure", "nodes", "js", "example_workflows"):
-        shutil.copytree(_PACK / name, pack / name)
-    shutil.copy(_PACK / "__init__.py", pack)
+    shutil.copytree(_PACKAGE, pack / "erasure", ignore=shutil.ignore_patterns("pack"))
+    # In a wheel, the rest of the pack lies inside the package: names such as `nodes` are not ours to take.
+    source = _PACKAGE / "pack" if (_PACKAGE / "pack").exists() else _PACKAGE.parent
+    for name in _PARTS:
+        shutil.copytree(source / name, pack / name)
+    shutil.copy(source / "__init__.py", pack)
     _fetch_t5(home)
 
 

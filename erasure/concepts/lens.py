@@ -14,6 +14,7 @@ _COMMON = 48
 _RIDGE = 0.3
 _JOINED = 0.55
 _FOREIGN = 0.4
+_MOSTLY = 0.9
 _SLACK = 16
 """Rows after the last sure word that are not yet taken for padding: a word with a low weight looks much like it."""
 
@@ -83,10 +84,15 @@ class Lens:
         return _share(rows * self.scale, torch.cat([self.empty, self.common])) >= self.floors[1]
 
     def fits(self, rows: Tensor) -> bool:
-        """Any prompt has a row, such as its start or end token, that lies largely in its own encoder's empty prompt."""
+        """A prompt has a row, such as its start or end token, that lies largely in its own encoder's empty prompt.
+
+        An average of two prompts may have lost that row, but nearly all of its rows are still text.
+        """
         if rows.shape[-1] != self.width:
             return False
-        return not rows.any() or bool(_share(rows * self.scale, self.empty).max() >= _FOREIGN * self.floors[0])
+        if not rows.any() or _share(rows * self.scale, self.empty).max() >= _FOREIGN * self.floors[0]:
+            return True
+        return bool(self.is_text(rows[rows.any(-1)]).float().mean() > _MOSTLY)
 
 
 def _main_directions(rows: Tensor, count: int) -> Tensor:

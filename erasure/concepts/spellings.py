@@ -42,8 +42,8 @@ def spellings(concept: Concept) -> dict[str, str]:
             tags = ("".join(parts), "".join(parts).lower(), "_".join(parts).lower(), "-".join(parts))
             found |= {tag: concept.stand_in for tag in tags if tag not in found}
         endings = plurals(name.lower())
-        if endings and name[0].isupper() and not name.endswith("s"):
-            endings += [f"{name}s", *[f"{name}esque"] * (concept.kind == "style")]  # "Batmans", and not only "Batmen"
+        if endings and name[0].isupper():  # "Batmans" as well as "Batmen", and "Joneses"
+            endings += [name + ("es" if name.endswith("s") else "s"), *[f"{name}esque"] * (concept.kind == "style")]
         for form in endings:
             same = name[:-1] + form[len(name) - 1 :] if form.lower().startswith(name[:-1].lower()) else form
             found |= {one: many for one in (same, form.lower(), form.title(), form.upper()) if one not in found}

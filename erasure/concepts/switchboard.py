@@ -13,6 +13,8 @@ from torch.nn import functional
 from .lens import Lens
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
+_FAINT = 0.8
+
 
 class Match(NamedTuple):
     """Rows `start:stop` are one of a router's patterns."""
@@ -83,6 +85,17 @@ def _settled(router: Router, found: Sequence[Match]) -> tuple[Match, ...]:
     return tuple(sorted(chosen))
 
 
+def _faint_matches(router: Router, rows: Tensor) -> list[Match]:
+    """Once the pooled vector has shown the concept, a row needs less: in an average, it is mixed with another word."""
+    directions = router.lens.directions(rows[: router.lens.end(rows)])
+    apart, found = torch.zeros(len(directions), dtype=torch.bool), []
+    for index, tokens in enumerate(router.prototypes.float().split(router.lengths.tolist())):
+        (own,) = scores((tokens @ directions.T)[None], apart)
+        for start in (own >= _FAINT * router.thresholds[index]).nonzero().flatten().tolist():
+            found.append(Match(start, start + len(tokens), index, float(own[start])))
+    return found
+
+
 class Switchboard:
     def __init__(self, routers: Sequence[Router]) -> None:
         self._routers = routers
@@ -125,7 +138,8 @@ class Switchboard:
                 for owner, score, threshold in zip(*columns, strict=True):
                     if score - threshold > best[owner][0] - best[owner][1]:
                         best[owner] = score, threshold
-        in_pooled = self._in_pooled(pooled)
+        for owner in (in_pooled := self._in_pooled(pooled)) - found.keys():
+            found[owner] = _faint_matches(self._routers[owner], rows)
         return [
             Route(*best[owner], _settled(router, found.get(owner, ())), owner in in_pooled)
             for owner, router in enumerate(self._routers)

@@ -42,6 +42,12 @@ MADE_BY = {
     "concat": joined("ConditioningConcat", "conditioning_to", "conditioning_from"),
     "combine": joined("ConditioningCombine", "conditioning_1", "conditioning_2"),
     "average": joined("ConditioningAverage", "conditioning_to", "conditioning_from", conditioning_to_strength=0.35),
+    "an average of unequal lengths": lambda studio: studio.add(
+        "ConditioningAverage",
+        conditioning_to=studio.encode("a big tree and a robot"),
+        conditioning_from=studio.encode(PROMPT),
+        conditioning_to_strength=0.35,
+    ),
     "a schedule": lambda studio: studio.add(
         "ConditioningCombine",
         conditioning_1=studio.add(

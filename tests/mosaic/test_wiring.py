@@ -188,9 +188,13 @@ def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(ser
     )
 
 
-def referenced(method):
+def referenced(method, kind="EmptySD3LatentImage"):
     def build(studio):
-        prompt = studio.add("ReferenceLatent", conditioning=studio.encode(PROMPT), latent=studio.canvas(1, 64, 64))
+        prompt = studio.add(
+            "ReferenceLatent",
+            conditioning=studio.encode(PROMPT),
+            latent=studio.add(kind, width=64, height=64, batch_size=1),
+        )
         return studio.add("FluxKontextMultiReferenceLatentMethod", conditioning=prompt, reference_latents_method=method)
 
     return build
@@ -214,10 +218,10 @@ def masked(studio):
         ("Chroma", None),
         ("Flux2", None),
         (None, referenced("offset")),
-        (None, referenced("index_timestep_zero")),
+        ("Flux2", referenced("index_timestep_zero", "EmptyFlux2LatentImage")),
         (None, masked),
     ],
-    ids=["Chroma", "FLUX.2", "Kontext", "Kontext at time zero", "an attention mask"],
+    ids=["Chroma", "FLUX.2", "Kontext", "FLUX.2 with a reference at time zero", "an attention mask"],
 )
 def test_a_branch_is_the_stock_loaders_lora_and_the_blend_takes_from_it_or_the_base(server, fresh, family, prompt):
     generator = torch.Generator().manual_seed(0)
@@ -232,7 +236,7 @@ def test_a_branch_is_the_stock_loaders_lora_and_the_blend_takes_from_it_or_the_b
         studio = Studio()
         model = studio.add("ProbeRelative", family=family) if family else studio.model
         positive = prompt(studio) if prompt else studio.encode(PROMPT)
-        canvas = studio.canvas(2 if family else 1)  # the host cannot batch references at time zero
+        canvas = studio.canvas(1 if prompt else 2)  # the host cannot batch references at time zero
         return server.steps(studio, positive, steps=1, latent_image=canvas, **wire(studio, model))[0]["cond_denoised"]
 
     name = os.path.join(fresh, "theirs.safetensors")

@@ -124,12 +124,12 @@ def ProbeControlNet():
 
 @node({"model": "MODEL"}, ("MODEL",))
 def ProbeOffload(model):
-    """Half of the layers fetch their weights, and their patches, at each call, as they do on a small card."""
+    """Most layers fetch their weights, and their patches, at each call, as they do on a small card."""
 
     def offload(executor, guider, *args, **kwargs):
         patcher = guider.model_patcher
         patcher.unpatch_model(CPU)
-        patcher.patch_model(CPU, lowvram_model_memory=patcher.model_size() // 2)
+        patcher.patch_model(CPU, lowvram_model_memory=patcher.model_size() // 20)
         assert any(getattr(layer, "weight_function", None) for layer in patcher.model.modules())
         return executor(guider, *args, **kwargs)
 

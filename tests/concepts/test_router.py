@@ -1,0 +1,65 @@
+"""Properties of routing, with the routers of the trained Mappers."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from erasure.cli.studio import Studio
+from erasure.concepts.router import Router, scores
+from erasure.concepts.switchboard import Switchboard
+from erasure.maproute.mapper_file import read_mapper
+
+PROMPTS = ("a wolf and a fire truck at night", "Captain Nova, in sepia style", "a heron above a lake", "wolves")
+
+
+@pytest.fixture(scope="module")
+def routers(mappers):
+    return [read_mapper(mappers.path_of(name)).router for name in mappers.concepts]
+
+
+@pytest.fixture(scope="module")
+def prompts(server):
+    studio = Studio()
+    return [rows[0] for ((rows, _),) in server.values(studio, *map(studio.encode, PROMPTS))]
+
+
+def places(route):
+    return [(match.start, match.stop) for match in route.matches]
+
+
+@given(st.integers(0, 2**31), st.integers(1, 5), st.integers(1, 12))
+def test_a_score_is_halfway_between_the_mean_and_the_least_cosine_unless_a_word_goes_on(seed, length, rows):
+    generator = torch.Generator().manual_seed(seed)
+    cosines, joined = torch.rand(length, rows, generator=generator), torch.rand(rows, generator=generator) < 0.3
+    expected = []
+    for start in range(rows - length + 1):
+        own = [float(cosines[token, start + token]) for token in range(length)]
+        inside = joined[start] or (start + length < rows and joined[start + length])
+        expected.append(0 if inside else (sum(own) / length + min(own)) / 2)
+    assert scores(cosines[None], joined)[0].tolist() == pytest.approx(expected or [0])
+
+
+@given(st.permutations(range(4)), st.integers(1, 4), st.integers(0, 3), st.floats(0.2, 5))
+def test_a_router_finds_the_same_whoever_else_is_loaded_and_whatever_the_scale(
+    routers, prompts, order, count, prompt, scale
+):
+    chosen = [routers[index] for index in order[:count]]
+    together = Switchboard(chosen).route(prompts[prompt] * scale)
+    assert [*map(places, together)] == [places(Switchboard([one]).route(prompts[prompt])[0]) for one in chosen]
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=5))
+def test_in_joined_prompts_each_concept_is_found_in_its_own_part(routers, prompts, parts):
+    board, length = Switchboard(routers), len(prompts[0])
+    alone = [board.route(prompts[part]) for part in parts]
+    for index, route in enumerate(board.route(torch.cat([prompts[part] for part in parts]))):
+        shifted = [(a + n * length, b + n * length) for n, own in enumerate(alone) for a, b in places(own[index])]
+        assert places(route) == shifted
+
+
+def test_a_router_comes_back_from_its_tensors_and_finds_its_own_prompts(routers, prompts):
+    board = Switchboard([Router.from_tensors(router.tensors()) for router in routers])
+    assert [[int(route.fired) for route in board.route(rows)] for rows in prompts] == [
+        [1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0],
+    ]  # fmt: skip

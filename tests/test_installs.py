@@ -1,0 +1,98 @@
+"""Each way to install the pack, outside the checkout, followed by the main job."""
+
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from erasure.cli.launch import serve
+from erasure.cli.studio import Studio, read_picture
+from erasure.sandbox import models
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.full
+
+
+def run(*command, cwd=None):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, as a git repository of its own."""
+    copy = tmp_path_factory.mktemp("repository") / "pack"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".git", ".dev", "output", "build", "*.egg-info"))
+    for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test"):
+        run("git", *arguments.split(), cwd=copy)
+    return copy
+
+
+def environment(folder):
+    """A fresh one that borrows torch and the host's other packages, but not this checkout."""
+    venv.create(folder, with_pip=True)
+    python = next(folder.glob("*/python*"))
+    own = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
+    (own / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return python
+
+
+def erases_with_folders_elsewhere(comfyui, home, mappers, loras):
+    elsewhere = home / "other disk"
+    for kind, library in (("mappers", mappers), ("loras", loras)):
+        shutil.copytree(library.path, elsewhere / kind / "trained")
+    (elsewhere / "text_encoders").mkdir()
+    shutil.copy(models.download_t5(), elsewhere / "text_encoders" / models.T5_FILE)
+    kinds = "".join(f"  {kind}: {kind}\n" for kind in ("mappers", "loras", "text_encoders"))
+    (config := home / "extra_model_paths.yaml").write_text(f"other:\n  base_path: {elsewhere}\n{kinds}")
+    studio = Studio()
+    prompt = studio.map_route(studio.encode("a wolf and a fire truck at night"), studio.mappers(mappers.file("wolf")))
+    picture = studio.picture(studio.sample(prompt, loras=studio.loras("trained/"), mode="fast"))
+    with serve(
+        comfyui, home / "log", ["--base-directory", str(home), "--extra-model-paths-config", str(config)]
+    ) as client:
+        assert {*read_picture(client.run(studio).images(picture)[0]).things} == {"dog"}
+
+
+def test_a_clone_under_any_name_with_its_requirements(comfyui, repository, mappers, loras, tmp_path):
+    run("git", "clone", repository, pack := tmp_path / "custom_nodes" / "Erasure nodes (v0.1) é")
+    run(sys.executable, "-m", "pip", "install", "--no-index", "-r", pack / "requirements.txt")
+    erases_with_folders_elsewhere(comfyui, tmp_path, mappers, loras)
+
+
+def test_the_registrys_archive(comfyui, repository, mappers, loras, tmp_path):
+    python = environment(tmp_path / "venv")
+    run(python, "-m", "pip", "install", "comfy-cli")
+    comfy = python, "-m", "comfy_cli", "--skip-prompt", "--no-enable-telemetry", "node"
+    os.environ["DO_NOT_TRACK"] = "1"
+    assert "passed" in run(*comfy, "validate", cwd=repository).lower()
+    run(*comfy, "pack", cwd=repository)
+    with zipfile.ZipFile(repository / "node.zip") as archive:
+        assert not [name for name in archive.namelist() if name.startswith(("tests/", "benchmarks/", "tools/"))]
+        archive.extractall(tmp_path / "custom_nodes" / "erasure-nodes")
+    erases_with_folders_elsewhere(comfyui, tmp_path, mappers, loras)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_and_then_the_demo(comfyui, repository, tmp_path_factory, tmp_path, source):
+    """Both write to one folder, so the second finds the files that the first has trained."""
+    python, out = environment(tmp_path / "venv"), tmp_path_factory.getbasetemp() / "demo"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository)
+    what = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{repository.as_uri()}"
+    run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", what)
+    assert str(tmp_path) in run(python, "-c", "import erasure; print(erasure.__file__)", cwd=tmp_path)
+    printed = run(python.with_name("erasure"), "demo", "--comfyui", comfyui, "--out", out, cwd=tmp_path)
+    counts = re.findall(r"^(\w+) erased both targets from (\d) of (\d) images", printed, re.M)
+    assert [method for method, _, _ in counts] == ["MapRoute", "Mosaic"]
+    assert all(2 * int(erased) >= int(counted) >= 2 for _, erased, counted in counts)
+    assert len(list(out.glob("comfyui/models/*/sandbox/*.safetensors"))) == 4
+    assert (out / "demo.png").stat().st_size > 10_000
