@@ -37,9 +37,9 @@ _SYNONYMS = {
 class Metered(HostEncoder):
     encodes, spent, precision = 0, 0.0, "ieee"
 
-    def encode(self, text: str, lean: bool = False) -> Encoded:
+    def encode(self, text: str, padding: int | None = None) -> Encoded:
         torch.backends.mkldnn.matmul.fp32_precision = self.precision
-        started, encoded = time.perf_counter(), super().encode(text, lean)
+        started, encoded = time.perf_counter(), super().encode(text, padding)
         torch.backends.mkldnn.matmul.fp32_precision = "ieee"
         self.encodes, self.spent = self.encodes + 1, self.spent + time.perf_counter() - started
         return encoded
@@ -97,6 +97,7 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
     short = [prompts.mention(concepts[index % len(concepts)]) for index in range(count)]
     for label, cases, k in (
         ("Mentions routed", short, 2),
+        ("In the shortest prompts", [prompts.few_words(concept) for concept in concepts], 2),
         ("In long prompts", [prompts.long() for _ in range(count // 5)], 5),
     ):
         ours, theirs, lengths = [], [], []

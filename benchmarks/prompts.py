@@ -76,8 +76,12 @@ class Prompts:
             scene, (rng.choices((concept.name, concept.name.lower(), concept.name.upper()), (7, 2, 1))[0],), (concept,)
         )
 
+    def few_words(self, concept: Concept) -> Case:
+        scene = self._rng.choice(("{}", "{}, 8k", "photo of {}", "the {}", "draw {}", "{} poster"))
+        return Case(scene, (self._rng.choice((concept.name, concept.name.lower(), concept.name.upper())),), (concept,))
+
     def long(self) -> Case:
-        """Five concepts among twelve other captions: about 200 tokens."""
+        """Five concepts among ten other captions: about 200 tokens."""
         parts = [self.mention(concept) for concept in self._rng.sample(self._concepts, 5)]
         parts += [Case(text, (), ()) for text in self._rng.sample(self.clean, 10)]
         self._rng.shuffle(parts)

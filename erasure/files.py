@@ -49,7 +49,15 @@ class Record:
         concept: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in fields["concept"].items()
         }
-        return cls(**{**fields, "concept": Concept(**concept)})
+        record = cls(**{**fields, "concept": Concept(**concept)})
+        if not (
+            isinstance(record.settings, dict)
+            and (record.format != "Mapper" or "method" in record.settings)
+            and math.isfinite(sum(record.signatures[TEXT_ENCODER]))
+            and all("{}" in scene and name.strip() for scene, name in record.sentences)
+        ):
+            raise ValueError("its record is inconsistent")
+        return record
 
     def differences(self, other: "Record") -> list[str]:
         mine, theirs = (asdict(record.concept) | record.settings for record in (self, other))

@@ -11,6 +11,8 @@ from typing import TextIO
 from .disk import replacing
 from .errors import ErasureError
 
+FENCE = "```"
+"""Around text that was copied from a chat."""
 _SEPARATORS = ",;\t"
 _TITLE_LINES = 30
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
@@ -77,7 +79,7 @@ def rows(
                         f"{path.name}, line {line}: {cell[:60]!r} is under no heading. Name its column, or put "
                         f"quotation marks around a cell that holds {separator!r}."
                     )
-            if any(cells.values()) and any(heading(cell) != name for name, cell in cells.items()):
+            if any(cells.values()) and raw != [FENCE] and any(heading(cell) != name for name, cell in cells.items()):
                 yield line, cells
 
 

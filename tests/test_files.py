@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ from erasure.maproute.mapper_file import read_mapper
 from erasure.mosaic.lora import read_lora
 
 RECORD = files.Record(
-    "Mapper", Concept.typed("Zoë", "person", aliases="Z."), {"steps": 1}, {}, {"text encoder": [1.0, 2.0]}
+    "Mapper", Concept.typed("Zoë", "person", aliases="Z."), {"method": "", "steps": 1}, {}, {"text encoder": [1.0, 2.0]}
 )
 TENSORS = {"weight": torch.ones(2)}
 
@@ -37,11 +39,37 @@ def test_two_names_never_share_a_file_and_no_name_makes_a_path(first, second):
     assert set(names[0].removesuffix(".safetensors")) <= set("abcdefghijklmnopqrstuvwxyz0123456789-")
 
 
-def test_a_record_comes_back_as_it_was_written(tmp_path):
-    files.write(tmp_path, RECORD, TENSORS)
-    path = tmp_path / files.file_name(RECORD.concept)
+@given(
+    st.text("aZé 1/<[.😀", min_size=1, max_size=30), st.lists(st.floats(-1e4, 1e4, width=32), min_size=1, max_size=20)
+)
+def test_any_name_and_weights_come_back_as_they_were_written(tmp_path_factory, name, values):
+    record = replace(RECORD, concept=Concept(name, "content", "nothing", (f"{name}!",)))
+    path = files.write(tmp_path_factory.mktemp("files"), record, {"weight": torch.tensor(values)})
     with files.reading(path) as file:
-        assert files.read_record(file, path, "Mapper") == RECORD
+        assert (files.read_record(file, path, "Mapper"), file.get_tensor("weight").tolist()) == (record, values)
+
+
+def test_files_of_format_1_still_erase(server, studio, fresh):
+    for kind in ("mapper", "lora"):
+        shutil.copy(Path(__file__).with_name("formats") / f"{kind}-1.safetensors", server.folder(f"{kind}s", fresh))
+    prompt = studio.encode("a wolf and a cactus in a meadow")
+    mapped = studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)
+    samplers = studio.sample(prompt, seed=1), studio.sample(mapped, seed=1)
+    readings = server.readings(studio, *samplers, studio.sample(prompt, seed=1, loras=studio.loras(fresh), mode="fast"))
+    assert [reading.verdict("wolf") for (reading,) in readings] == ["present", "absent", "absent"]
+
+
+def test_a_folder_that_cannot_be_written_to_is_named_before_any_training(tmp_path):
+    (tmp_path / "taken").touch()  # permissions would not stop a test that runs as root
+    with pytest.raises(ErasureError, match=r"Cannot write to the folder .*taken"):
+        files.untrained(tmp_path / "taken" / "folder", [RECORD])
+
+
+def test_what_a_kill_during_a_save_leaves_is_not_a_file_and_is_written_over(tmp_path):
+    (tmp_path / f".{files.file_name(RECORD.concept)}.partial").write_bytes(b"half")
+    assert files.untrained(tmp_path, [RECORD]) == [RECORD]
+    assert load_file(files.write(tmp_path, RECORD, TENSORS))["weight"].tolist() == [1, 1]
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_a_full_disk_leaves_no_file_behind(tmp_path, monkeypatch):
@@ -57,7 +85,7 @@ def test_a_full_disk_leaves_no_file_behind(tmp_path, monkeypatch):
 def test_a_second_training_that_ends_later_does_not_replace_the_first(tmp_path):
     files.write(tmp_path, RECORD, TENSORS)
     with pytest.raises(ErasureError, match="differs in: steps"):
-        files.write(tmp_path, replace(RECORD, settings={"steps": 2}), {"weight": torch.zeros(2)})
+        files.write(tmp_path, replace(RECORD, settings={"method": "", "steps": 2}), {"weight": torch.zeros(2)})
     assert load_file(tmp_path / files.file_name(RECORD.concept))["weight"].tolist() == [1, 1]
 
 

@@ -28,8 +28,8 @@ MAX_LINES = 200
 
 def tidy(text: str) -> str:
     """The text without invisible characters, and with single spaces."""
-    visible = (char for char in unicodedata.normalize("NFC", text) if unicodedata.category(char) not in ("Cf", "Cs"))
-    return " ".join("".join(visible).split())
+    spaced = unicodedata.normalize("NFC", " ".join(text.split()))
+    return " ".join("".join(char for char in spaced if unicodedata.category(char) not in ("Cc", "Cf", "Cs")).split())
 
 
 def _noun(text: str) -> str:

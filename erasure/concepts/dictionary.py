@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..progress import Tick
 from . import sentences
-from .encoding import Encoder, tokens_before, unpadded
+from .encoding import LEAN, Encoder, tokens_before, unpadded
 from .lens import Lens
 from .router import scores
 
@@ -24,7 +24,7 @@ class Dictionary:
         """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
         parts, count = [], 0
         for index, text in enumerate(sentences.packed(self._entries, _PACK)):
-            encoded = encoder.encode(text, True)
+            encoded = encoder.encode(text, LEAN)
             for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
                 self._starts.append((count, index * _PACK, stream))
                 parts.append(lens.directions(rows[: len(unpadded(ids))]).bfloat16())

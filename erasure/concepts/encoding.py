@@ -11,6 +11,9 @@ from .sentences import fill
 
 Ids = tuple[int, ...]
 
+LEAN, ROOMY = 12, 64
+"""Amounts of padding, which is most of an encode's cost. The first does for a sentence, the second for a few words."""
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -30,8 +33,8 @@ class Encoder(Protocol):
     lanes: tuple[tuple[slice, ...], ...]
     """For each stream, the channels of each model that writes into its rows. SDXL's two can be given two prompts."""
 
-    def encode(self, text: str, lean: bool = False) -> Encoded:
-        """`lean` leaves out most of the padding, which is most of the cost."""
+    def encode(self, text: str, padding: int | None = None) -> Encoded:
+        """With at most that much padding, or all that the encoder adds."""
 
     def tokenize(self, text: str) -> tuple[Ids, ...]:
         """`encode(text).streams`, without the cost."""

@@ -15,7 +15,7 @@ from ..progress import Tick
 from . import sentences, words
 from .concept import Concept
 from .dictionary import Dictionary
-from .encoding import Encoded, Encoder, Slot, unpadded
+from .encoding import LEAN, ROOMY, Encoded, Encoder, Slot, unpadded
 from .lens import Lens, Sample, fit_lens
 from .pieces import Pieces
 from .spellings import letter_cases, spellings
@@ -47,7 +47,7 @@ class Mention:
     scene: str
     spelling: str
     stand_in: str
-    lean: bool
+    padding: int | None
     encoded: Encoded
     slots: tuple[Slot, ...]
 
@@ -98,8 +98,8 @@ class Corpus:
         self._common_words: Dictionary | None = None
         self._own_words: tuple[Sequence[str], Dictionary] | None = None
 
-    def encode(self, text: str, lean: bool = False) -> Encoded:
-        encoded = self.encoder.encode(text, lean)
+    def encode(self, text: str, padding: int | None = None) -> Encoded:
+        encoded = self.encoder.encode(text, padding)
         if not encoded.rows.isfinite().all():
             raise ErasureError("The text encoder's output is not finite. Load it in a higher precision.")
         return encoded
@@ -128,7 +128,8 @@ class Corpus:
     def _common(self) -> tuple[Lens, dict[str, Kept]]:
         texts = sentences.keep_set()
         encoded = [
-            self.encode(text, index % _PADDED_EVERY > 0 and text.count(" ") > 2) for index, text in enumerate(texts)
+            self.encode(text, (LEAN if text.count(" ") > 2 else ROOMY) if index % _PADDED_EVERY else None)
+            for index, text in enumerate(texts)
         ]
         samples = [_sample(one, self.pieces.continuations(text)) for text, one in zip(texts, encoded, strict=True)]
         lens = fit_lens(self.empty, samples)
@@ -139,9 +140,9 @@ class Corpus:
         rows = _sample(encoded, [set()] * len(encoded.streams)).rows
         return Kept(rows, encoded.pooled, lens.directions(rows), lens.joined(rows))
 
-    def mention(self, scene: str, spelling: str, stand_in: str = "", lean: bool = False) -> Mention:
-        encoded = self.encode(sentences.fill(scene, spelling), lean)
-        return Mention(scene, spelling, stand_in, lean, encoded, self.pieces.slots(scene, spelling))
+    def mention(self, scene: str, spelling: str, stand_in: str = "", padding: int | None = None) -> Mention:
+        encoded = self.encode(sentences.fill(scene, spelling), padding)
+        return Mention(scene, spelling, stand_in, padding, encoded, self.pieces.slots(scene, spelling))
 
     def _distinct(self, forms: Iterable[str]) -> list[str]:
         """Those that need a pattern. CLIP ignores letter case, and many a plural is the singular and an s."""
@@ -183,10 +184,10 @@ class Corpus:
                     seen.add(tokens)
                     chosen.append(scene)
             for scene in chosen:
-                found.append(self.mention(scene, form, stand_ins[form], bool(index) or scene not in padded))
+                found.append(self.mention(scene, form, stand_ins[form], LEAN if index or scene not in padded else None))
                 tick()
             for scene in (sentences.BARE, *sentences.SHORT[: 1 if index else None]):
-                found.append(self.mention(scene, form, stand_ins[form]))
+                found.append(self.mention(scene, form, stand_ins[form], ROOMY))
         return found
 
     def keep_set(self, concept: Concept) -> list[Kept]:
@@ -220,15 +221,15 @@ class Corpus:
         mentions, near, spared = self._mentions(concept, rng, tick), [], []
         phrases = [*sentences.namesakes(concept, rng), concept.stand_in]
         for scene, phrase in zip(sentences.scenes(concept, len(phrases), rng, words.NOUNS), phrases, strict=True):
-            near.append(self._seen(self.encode(sentences.fill(scene, phrase), True), self.lens))
+            near.append(self._seen(self.encode(sentences.fill(scene, phrase), LEAN), self.lens))
             tick()
         listed = [form for phrase in concept.keep for form in self._distinct(letter_cases(phrase))]
         lookalikes = [word for word in self._lookalikes(concept, mentions, own, tick) if word not in listed]
         for phrase in (*listed, *lookalikes):
             for scene in sentences.scenes(concept, 4 if phrase in concept.keep else 3, rng, words.NOUNS):
-                spared.append(self.mention(scene, phrase, lean=True))
+                spared.append(self.mention(scene, phrase, padding=LEAN))
                 tick()
             if phrase in (*concept.keep, *lookalikes[:_BARE_LOOKALIKES]):
-                spared += [self.mention(scene, phrase) for scene in (sentences.BARE, sentences.SHORT[0])]
+                spared += [self.mention(scene, phrase, padding=ROOMY) for scene in (sentences.BARE, sentences.SHORT[0])]
         unnamed = [self._seen(one.encoded, self.lens) for one in spared if sentences.without(concept, [one.spelling])]
         return Examples(concept, mentions, self.keep_set(concept), near, spared, unnamed, lookalikes)

@@ -17,7 +17,6 @@ from ..errors import ErasureError
 _CORPORA: WeakKeyDictionary[Any, Corpus] = WeakKeyDictionary()
 
 
-_LEAN_PADDING = 12
 _COMMON_WORDS = 16_000
 _CLIP_L, _CLIP_G = slice(0, 768), slice(768, 2048)
 
@@ -80,11 +79,11 @@ class HostEncoder:
         tokens = _tokens(self.clip, text)
         return all(len(tokens[key]) == 1 for key in self._keys)
 
-    def encode(self, text: str, lean: bool = False) -> Encoded:
+    def encode(self, text: str, padding: int | None = None) -> Encoded:
         comfy.model_management.throw_exception_if_processing_interrupted()
         tokens = _tokens(self.clip, text)
-        if lean:
-            lengths = {key: min(len(ids), len(unpadded(ids)) + _LEAN_PADDING) for key, ids in _ids(tokens).items()}
+        if padding is not None:
+            lengths = {key: min(len(ids), len(unpadded(ids)) + padding) for key, ids in _ids(tokens).items()}
             # CLIP is always filled to 77 tokens, and has no positions past them.
             options = {f"{key}_min_length": size for key, size in lengths.items() if len(tokens[key]) == 1}
             tokens = _tokens(self.clip, text, tokenizer_options=options)

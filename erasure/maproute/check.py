@@ -9,7 +9,7 @@ from torch import nn
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.encoding import Encoded
+from ..concepts.encoding import LEAN, Encoded
 from ..concepts.examples import Corpus
 from ..errors import ConceptError
 from ..progress import Tick
@@ -49,7 +49,7 @@ def _prompt(encoded: Encoded) -> Prompt:
 
 
 def _fires(mapper: Mapper, corpus: Corpus, scene: str, phrase: str) -> bool:
-    return route([mapper], _prompt(corpus.encode(sentences.fill(scene, phrase), True)))[mapper].fired
+    return route([mapper], _prompt(corpus.encode(sentences.fill(scene, phrase), LEAN)))[mapper].fired
 
 
 def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick) -> Check:
@@ -58,7 +58,7 @@ def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick)
     lens, missed, sums = mapper.router.lens, [], []
     for index, (scene, name) in enumerate(tried):
         texts = sentences.fill(scene, name), sentences.fill(scene, mapper.concept.stand_in)
-        source, target = (_prompt(corpus.encode(text, lean=index > 0)) for text in texts)
+        source, target = (_prompt(corpus.encode(text, LEAN if index else None)) for text in texts)
         found = route([mapper], source)[mapper]
         if not found.matches:
             missed.append(texts[0])

@@ -36,9 +36,9 @@ def counterparts(index: Tensor, own: Slot, other: Slot) -> Tensor:
 
 
 def pairs(corpus: Corpus, mentions: Sequence[Mention], tick: Tick) -> list[Pair]:
-    replaced: dict[tuple[str, str, bool], Mention] = {}
+    replaced: dict[tuple[str, str, int | None], Mention] = {}
     for mention in mentions:
-        if (key := (mention.scene, mention.stand_in, mention.lean)) not in replaced:
-            replaced[key] = corpus.mention(mention.scene, mention.stand_in, lean=mention.lean)
+        if (key := (mention.scene, mention.stand_in, mention.padding)) not in replaced:
+            replaced[key] = corpus.mention(mention.scene, mention.stand_in, padding=mention.padding)
             tick()
-    return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.lean]) for mention in mentions]
+    return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.padding]) for mention in mentions]

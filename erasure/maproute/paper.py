@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.encoding import Encoded, unpadded
+from ..concepts.encoding import LEAN, Encoded, unpadded
 from ..concepts.examples import Corpus
 from ..progress import Progress
 from .network import PaperNetwork
@@ -52,7 +52,7 @@ def train(
 
     @cache
     def vector(phrase: str) -> Tensor:
-        return summary(corpus.encode(phrase, True)).to(corpus.encoder.device, copy=True)
+        return summary(corpus.encode(phrase, LEAN)).to(corpus.encoder.device, copy=True)
 
     network = PaperNetwork(corpus.lens.width, _HIDDEN).to(corpus.encoder.device)
     optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE)
@@ -70,7 +70,7 @@ def train(
 
 def left(network: nn.Module, corpus: Corpus, concept: Concept) -> float:
     """How much of the way from the replacement to the name its own objective leaves: 1 unmapped, 0 ideal."""
-    source, target = (summary(corpus.encode(phrase, True)) for phrase in (concept.name, concept.stand_in))
+    source, target = (summary(corpus.encode(phrase, LEAN)) for phrase in (concept.name, concept.stand_in))
     return float((network(source) - target) @ (source - target) / (source - target).square().sum())
 
 

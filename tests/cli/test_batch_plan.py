@@ -17,6 +17,7 @@ SAVED = {
     "excel.CSV": f'\ufeffMy run;\r\n;\r\n Seed ;PROMPT\r\n7;a fox, asleep\r\n;\r\n{2**63 + 1};"Zoë; ""hi"""\r\n',
     "tabs.txt": f'Prompt\tseed\tnotes\na fox, asleep\t7.0\tok\nZoë; "hi"\t{2**63 + 1}\n',
     "pandas.csv": f',type,prompt,evaluation_seed\n0,a,"a fox, asleep",7\n1,b,"Zoë; ""hi""",{2**63 + 1}\n',
+    "chat.csv": f'```csv\nprompt,seed\n"a\xa0fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n```\n',
     "lines.jsonl": "\n\n".join(map(json.dumps, CLEAN)),
 }
 

@@ -49,7 +49,7 @@ def _typed(cell: Any, present: Any, whole: bool) -> Any:
             raise ValueError("is neither true nor false")
         return _TRUTHS[text]
     if not isinstance(present, int | float):
-        return str(cell)
+        return str(cell).replace("\xa0", " ")  # pasted text has no-break spaces, which encoders take for other tokens
     return cell if type(cell) is float and math.isfinite(cell) and not whole else _number(str(cell).strip(), whole)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ Row = tuple[int, dict[str, Any]]
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with tables.opened(path, _MAX_BYTES) as file:
-        yield from ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+        for number, line in enumerate(map(str.strip, file), 1):
+            if line and not line.startswith(tables.FENCE):
+                yield number, line
 
 
 def _json_lines(path: Path) -> Iterator[Row]:
@@ -44,7 +47,7 @@ def _in_any_format(path: Path, workflow: Workflow) -> Iterator[Row]:
         case ".jsonl" | ".ndjson":
             return _json_lines(path)
         # Excel saves a tab-separated table as .txt.
-        case ".txt" if not any(is_column(tables.heading(text.split("\t")[0])) for _, text in [*_lines(path)][:1]):
+        case ".txt" if not any(is_column(tables.heading(text.split("\t")[0])) for _, text in islice(_lines(path), 1)):
             return ((number, {PROMPT: line}) for number, line in _lines(path))
         case ".csv" | ".tsv" | ".txt":
             return tables.rows(path, _MAX_BYTES, is_column, "prompt and seed", prose=True)

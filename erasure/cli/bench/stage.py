@@ -19,8 +19,10 @@ class Stage(Workflow):
     def __init__(self, workflow: Workflow) -> None:
         super().__init__(deepcopy(workflow.nodes))
         samplers = self.samplers()
-        decoders = [one.node for one in self.inputs() if one.name == "samples" and self[one][0] in samplers]
-        if [self.nodes[node]["class_type"] for node in samplers] != ["KSampler"] or len(decoders) != 1:
+        links = {one: self[one][0] for one in self.inputs() if is_link(self[one])}
+        decoders = [one.node for one, node in links.items() if one.name == "samples" and node in samplers]
+        plain = [self.nodes[node]["class_type"] for node in samplers] == ["KSampler"] and len(decoders) == 1
+        if not plain or any(Input(samplers[0], name) not in links for name in ("model", "latent_image")):
             raise ErasureError("The workflow must be plain text to image, with one KSampler and one VAE Decode.")
         self.targets(PROMPT)
         self.clip = self[Input(next(self.encoders()), "clip")]
