@@ -89,7 +89,7 @@ def main() -> None:
                 (bare := home / "models" / "loras" / "bare").mkdir(exist_ok=True)
                 save_file(load_file(next(bare.with_name("idle").glob("*.safetensors"))), bare / "idle.safetensors")
             suite, files = (suites.COME, [written(out / f"{part}.json", trials)]) if trials else (suites.OBJECTS, [])
-            seeds = {"close-up": 2, "objects": arguments.count // 2}.get(part, 1)
+            seeds = {"close-up": 2, "objects": arguments.count // 4}.get(part, 1)
             bench = Bench(workflow, CONCEPTS, suite, methods, "sandbox", _FOLDER)
             run_bench(bench, suites.cases(suite, files, CONCEPTS, (), seeds), out / part, Servers([client.url]))
 

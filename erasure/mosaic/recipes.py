@@ -51,6 +51,7 @@ class InScenes:
     """Erase among other things, and hold the same scenes with something else in the concept's place to the base."""
 
     STEPS = 130
+    LEAST_MOVED = 0.5
     _ETA = 1.5
     _HOLD = 2.0
     _ENTRANCE_RATE = 20.0
@@ -111,6 +112,8 @@ class AsPublished:
     """The concept alone, on queries and keys, in steps that alternate. The teacher is frozen, as the paper means it."""
 
     STEPS = 200
+    LEAST_MOVED = 0.1
+    """It is there to be compared with, so its weak results are saved too."""
     _ETA = 1.0
     _IRRELEVANT = 3
 

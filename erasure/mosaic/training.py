@@ -29,7 +29,6 @@ from .workbench import Workbench, workbench
 
 _MOST_SCENES = 100
 _CHECK_SCENES = 2
-_LEAST_MOVED = 0.5
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def _train(
         routing = Routing(router, reading, _usual_effect(flux, weights, [own[0] for own in pools[-10:]]))
         with tempfile.TemporaryDirectory() as scratch:  # what is checked is the file, and no loader sees it before that
             share = moved(flux, read_lora(write_lora(Path(scratch), record, weights, routing)).tensors, unseen)
-    if not share >= _LEAST_MOVED:
+    if not share >= recipe.LEAST_MOVED:
         raise ConceptError(
             f"training did not take: on fresh scenes it goes only {share:.0%} of the way to an image without it, so no "
             "file was written. Raise steps or learning_rate, and make sure that this model draws the concept at all."
