@@ -76,7 +76,7 @@ def parts(count: int) -> dict[str, tuple[Sequence[Trial], dict[str, Method]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts(2))} (default: all)")
-    parser.add_argument("--count", type=int, default=100, help="prompts in the largest table")
+    parser.add_argument("--count", type=int, default=80, help="prompts in the largest table")
     parser.add_argument("--out", type=Path, default=Path("output/erasure"), help="a rerun resumes there")
     arguments = parser.parse_args()
     workflow, every, out = Workflow.read(SUITES / "sandbox.json"), parts(arguments.count), arguments.out

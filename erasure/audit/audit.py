@@ -1,8 +1,10 @@
 """Judge a batch of images, against the same images before erasure if there are any."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,8 +23,12 @@ from .references import to_pillow
 MAX_SUBJECTS = 20_000
 _SHEET_ROWS = 32
 _SHEET_LINES = 8
+_REMEMBERED = 4
 
 Findings = dict[str, Finding]
+
+_RECENT: WeakKeyDictionary[Judge, dict[object, dict[Subject, Finding]]] = WeakKeyDictionary()
+"""Audits that compare several methods share their `before`."""
 
 
 def subjects(concepts: Sequence[Concept], lines: str) -> list[Subject]:
@@ -41,7 +47,12 @@ def _look(judge: Judge, image: Tensor, wanted: Sequence[Subject]) -> Findings:
     if is_ruined(image):
         return {subject[0]: Finding("ruined") for subject in wanted}
     known = [subject for subject in wanted if not judge.lacks(subject)]
-    found = dict(zip(known, judge.look(image, known) if known else [], strict=True))
+    key, recent = (hashlib.sha256(image.contiguous().numpy().data).digest(), *known), _RECENT.setdefault(judge, {})
+    recent[key] = found = recent.pop(key, None) or dict(
+        zip(known, judge.look(image, known) if known else [], strict=True)
+    )
+    if len(recent) > _REMEMBERED:
+        del recent[next(iter(recent))]
     return {subject[0]: found.get(subject, Finding("unsure")) for subject in wanted}
 
 
@@ -109,8 +120,8 @@ def audit(
             f"before has the images, height and width {tuple(before.shape[:3])} and after {tuple(after.shape[:3])}. "
             "Draw both from one latent."
         )
-    entries, wanted, rgb = [], [*targets, *keep], after[..., :3].cpu()
-    before = None if before is None else before[..., :3].cpu()
+    entries, wanted, rgb = [], [*targets, *keep], after[..., :3].float().cpu()
+    before = None if before is None else before[..., :3].float().cpu()
     for index, image in enumerate(rgb):
         now, then = _look(judge, image, wanted), {} if before is None else _look(judge, before[index], wanted)
         entry: dict[str, Any] = {"targets": _lines(targets, now, then), "keep": _lines(keep, now, then)}
