@@ -57,11 +57,15 @@ def parts(count: int) -> dict[str, tuple[Sequence[Trial], dict[str, Method]]]:
     def named(names: str) -> dict[str, Method]:
         return {name: METHODS[name] for name in names.split()}
 
-    two = [one for one in erasure_trials(NAMES, 2, 2 * count, 2029) if _IDLE not in one.bystanders][:count]
+    def scenes(seed: int) -> list[Trial]:
+        return [one for one in erasure_trials(NAMES, 2, 2 * count, seed) if _IDLE not in one.bystanders][:count]
+
+    two = scenes(2029)
     shorter = {f"{steps} steps": picked(Training("loras", f"steps-{steps}", {"steps": steps})) for steps in (33, 65)}
     paired = "maproute mosaic-exact mosaic-fast maproute+mosaic maproute+mosaic-fast"
     return {
-        "two": (two, METHODS | {"mosaic-picked, one idle": with_idle}),
+        "two": (two, METHODS),
+        "idle": (scenes(2033)[: count * 3 // 4], named("mosaic-picked") | {"with an idle LoRA": with_idle}),
         "three": (
             erasure_trials(NAMES, 3, count // 2, 2030),
             named("mosaic-exact mosaic-fast sum paper-mosaic paper-sum"),

@@ -28,11 +28,14 @@ def masks(discrepancies: Tensor, threshold: float, rule: str = MASKS[0]) -> Tens
 
 
 def tiered_masks(discrepancies: Tensor, doubtful: Tensor, threshold: float, rule: str = MASKS[0]) -> Tensor:
-    """An idle branch would shrink every other's ratio. So `doubtful` ones, [K, B], get only what the others leave."""
-    first = masks(discrepancies * ~doubtful[..., None, None], threshold, rule)
+    """An idle branch would shrink every other's ratio. So the others' masks are worked out without the `doubtful`
+    ones, [K, B], which then take only the tokens that the published rule would give them.
+    """
+    sure = masks(discrepancies * ~doubtful[..., None, None], threshold, rule)
     if not doubtful.any():
-        return first
-    return first + masks(discrepancies, threshold, rule) * doubtful[..., None, None] * (1 - first.sum(0)).clamp(min=0)
+        return sure
+    taken = masks(discrepancies, threshold, rule) * doubtful[..., None, None]
+    return taken + sure * (1 - taken.sum(0)).clamp(min=0)
 
 
 def blend(base: Tensor, branches: Tensor, owned: Tensor) -> Tensor:

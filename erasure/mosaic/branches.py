@@ -13,7 +13,7 @@ from . import probing
 from .lora import Lora
 
 _WEAK = 0.55
-"""A LoRA without routing data is doubtful below this share of the strongest LoRA's effect on the prompt."""
+"""A LoRA without routing data is doubtful beside one that was found, or below this share of the strongest's effect."""
 
 Look = Callable[[Lora, bool], tuple[Tensor, Tensor]]
 """`Flux.look` for one prompt, at the size that suits a LoRA, with it on or off."""
@@ -78,11 +78,10 @@ class Library:
             elif eraser.lora and prompt.rows.any() and (pick := _described(eraser, eraser.lora, look)):
                 picks[eraser] = pick
 
-        known = [one.lora.routing.effect for one in picks if one.lora and one.lora.routing]
-        effects = [_effect(lora, look) if len(known + unrouted) > 1 else 1.0 for _, lora in unrouted]
+        effects = [_effect(lora, look) if not picks and len(unrouted) > 1 else 1.0 for _, lora in unrouted]
+        beside_others = bool(picks)
         for (eraser, _), effect in zip(unrouted, effects, strict=True):
-            weak = effect < _WEAK * max(known + effects)
-            picks[eraser] = Pick(eraser, "it has no routing data" + ", and little effect" * weak, weak)
+            picks[eraser] = Pick(eraser, "it has no routing data", beside_others or effect < _WEAK * max(effects))
         return [picks[eraser] for eraser in self.erasers if eraser in picks], fired
 
 

@@ -51,3 +51,11 @@ def test_the_default_window_is_the_papers_22_of_28_steps():
 def test_a_threshold_that_masks_all_or_nothing_is_refused(threshold):
     with pytest.raises(ErasureError, match="threshold"):
         MosaicSettings(threshold=threshold)
+
+
+def test_a_doubtful_branch_takes_what_it_dominates_and_shrinks_no_other_ratio():
+    sure, doubtful = torch.tensor([[0.0, 0, 0, 4, 4, 4], [3, 3, 3, 3, 9, 9]])
+    lengths = torch.stack([sure, doubtful.index_fill(0, torch.tensor([3]), 5)]).view(2, 1, 1, 6)
+    assert blend.masks(lengths, 0.5).flatten(1).tolist() == [[0] * 6, [0, 0, 0, 0, 1, 1]]
+    tiered = blend.tiered_masks(lengths, torch.tensor([[False], [True]]), 0.5)
+    assert tiered.flatten(1).tolist() == [[0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 1, 1]]

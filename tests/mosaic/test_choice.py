@@ -30,16 +30,17 @@ def test_what_maproute_caught_gets_no_branch(server, mappers, loras, studio):
     assert json.loads(report)["erased"] == []
 
 
-def test_an_idle_lora_without_routing_data_takes_nothing_from_the_others(server, loras, studio, fresh):
+def test_an_idle_lora_without_routing_data_does_not_shrink_the_others_masks(server, loras, studio, fresh):
     save_file(load_file(loras.path_of("fire truck")), server.folder("loras", fresh) / "idle.safetensors")
     prompt = studio.encode("a wolf and a cactus in a meadow")
     alone, beside = (
         studio.sample(prompt, loras=studio.loras(loras.file("wolf"), *more), steps=1) for more in ([], [fresh])
     )
     first, second, report = server.values(studio, alone(1), beside(1), beside(2))
-    assert json.loads(report)["why"]["idle"] == "it has no routing data, and little effect"
+    assert json.loads(report)["why"]["idle"] == "it has no routing data"
     assert first.any()
-    assert torch.equal(first[0], second[0])
+    assert torch.equal(first[0] * (1 - second[1]), second[0])
+    assert second[0].sum() >= 0.9 * first[0].sum()
 
 
 def test_each_conditioning_gets_its_own_branches(server, loras, studio):
