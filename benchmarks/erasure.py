@@ -25,6 +25,7 @@ from .bench import server
 SUITES = Path(__file__).with_name("suites")
 CONCEPTS = read_concepts(SUITES / "sandbox.csv")
 NAMES = [concept.name for concept in CONCEPTS]
+SHORTER = (33, 65)
 _FOLDER = "bench"
 _IDLE = "robot"
 
@@ -61,7 +62,7 @@ def parts(count: int) -> dict[str, tuple[Sequence[Trial], dict[str, Method]]]:
         return [one for one in erasure_trials(NAMES, 2, 2 * count, seed) if _IDLE not in one.bystanders][:count]
 
     two = scenes(2029)
-    shorter = {f"{steps} steps": picked(Training("loras", f"steps-{steps}", {"steps": steps})) for steps in (33, 65)}
+    shorter = {f"{steps} steps": picked(Training("loras", f"steps-{steps}", {"steps": steps})) for steps in SHORTER}
     paired = "maproute mosaic-exact mosaic-fast maproute+mosaic maproute+mosaic-fast"
     return {
         "two": (two, METHODS),

@@ -1,12 +1,14 @@
 """What an erasure LoRA costs: forward passes by a FLOP counter on the sandbox, and time and memory at FLUX.1's size."""
 
 import argparse
+import csv
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from . import host, random_models  # isort: skip
@@ -21,8 +23,10 @@ from erasure.progress import quiet
 from erasure.sandbox import models
 
 from .bench import heading, row, seconds
+from .erasure import SHORTER
 from .memory import peak_above_weights
 
+_PUBLISHED_PASSES = 14_800
 _CPU_ATTENTION = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
@@ -43,7 +47,7 @@ class Counted(HostFlux):
         self.flops += counter.get_total_flops()
 
 
-def count_passes(steps: list[int]) -> None:
+def count_passes(steps: Sequence[int]) -> dict[int, int]:
     clip = host.sandbox_clip()
     flux, side = Counted(sandbox.load_model(), clip), models.IMAGE_SIZE
     prompt = flux.encode("a penguin")
@@ -51,11 +55,32 @@ def count_passes(steps: list[int]) -> None:
         flux.velocity(probing.noise(flux.latent_shape(side, side)), torch.tensor(1.0), prompt)
     one_pass = flux.flops
     heading("Steps", "Forward passes a concept, with backward and recomputation")
+    passes = {}
     for count in steps:
         flux.flops, settings = 0, LoraSettings(steps=count, width=side, height=side)
         with tempfile.TemporaryDirectory() as folder:
             train_loras([Concept.typed("penguin", "object")], flux, encoder.corpus(clip), Path(folder), settings, quiet)
-        row(count, round(flux.flops / one_pass))
+        passes[count] = round(flux.flops / one_pass)
+        row(count, passes[count])
+    return passes
+
+
+def plot(passes: dict[int, int], results: Path) -> None:
+    """Against the ESR that benchmarks/erasure.py has measured."""
+    rates = {}
+    for part in ("two", "cost"):
+        with (results / part / "results.csv").open(encoding="utf-8-sig") as file:
+            rates |= {line["method"]: line for line in csv.DictReader(file) if line["measure"] == "ESR"}
+    rates[f"{LoraSettings.steps} steps"] = rates["mosaic-picked"]
+    points = {f"{steps} steps": (cost, rates[f"{steps} steps"]) for steps, cost in passes.items()}
+    points["the paper's recipe,\nat its published cost"] = _PUBLISHED_PASSES, rates["paper-mosaic"]
+    axes = (figure := Figure((6, 3.2), layout="constrained")).subplots()
+    for label, (cost, line) in points.items():
+        value, low, high = (float(line[key]) for key in ("value", "low", "high"))
+        axes.errorbar(cost, value, [[value - low], [high - value]], fmt="o", color="#2b6cb0")
+        axes.annotate(label, (cost, high + 0.02), ha="center")
+    axes.set(xscale="log", xlim=(200, 40_000), ylim=(0, 1), xlabel="Forward passes a concept", ylabel="ESR, exact mode")
+    figure.savefig(results / "cost.png", dpi=110)
 
 
 def one_step(double: int, single: int) -> torch.Tensor:
@@ -101,9 +126,12 @@ def at_full_size() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, nargs="*", default=[LoraSettings.steps])
+    parser.add_argument("--plot", type=Path, metavar="FOLDER", help="the output of benchmarks/erasure.py")
     torch.set_grad_enabled(False)
-    count_passes(parser.parse_args().steps)
+    if results := parser.parse_args().plot:
+        plot(count_passes([*SHORTER, LoraSettings.steps]), results)
+        return
+    count_passes([LoraSettings.steps])
     at_full_size()
 
 
