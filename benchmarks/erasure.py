@@ -73,7 +73,7 @@ def parts(count: int) -> dict[str, tuple[Sequence[Trial], dict[str, Method]]]:
         ),
         "described": ([*map(described, Random(0).sample(two, count // 2))], named(f"{paired} mosaic-picked")),
         "close-up": (close_ups(), named("maproute mosaic-exact mosaic-fast")),
-        "cost": (two, shorter),
+        "cost": (two[: count // 2], shorter),
         "objects": ((), named("maproute")),
     }
 
@@ -94,7 +94,7 @@ def main() -> None:
                 (bare := home / "models" / "loras" / "bare").mkdir(exist_ok=True)
                 save_file(load_file(next(bare.with_name("idle").glob("*.safetensors"))), bare / "idle.safetensors")
             suite, files = (suites.COME, [written(out / f"{part}.json", trials)]) if trials else (suites.OBJECTS, [])
-            seeds = {"close-up": 2, "objects": arguments.count // 4}.get(part, 1)
+            seeds = {"close-up": 2, "objects": arguments.count // 5}.get(part, 1)
             bench = Bench(workflow, CONCEPTS, suite, methods, "sandbox", _FOLDER)
             run_bench(bench, suites.cases(suite, files, CONCEPTS, (), seeds), out / part, Servers([client.url]))
 

@@ -43,6 +43,7 @@ def test_the_sandbox_draws_all_of_three_concepts_in_70_percent_of_pictures(serve
     assert sum(shows(reading, one.targets) for one, reading in zip(trials, draw(server, trials), strict=True)) >= 42
 
 
+@pytest.mark.full
 def test_the_base_model_does_not_erase(server, scenes):
     """Not even with another seed, which is all that a method that merely disturbs the picture amounts to."""
     trials, before = scenes
@@ -63,6 +64,7 @@ def test_each_method_removes_two_targets_and_keeps_the_bystander(server, mappers
 
 
 @pytest.mark.parametrize("method", ["MapRoute", "Mosaic fast"])
+@pytest.mark.full
 def test_a_neighbour_in_the_same_prompt_stays(server, mappers, loras, method):
     rng = Random(13)
     trials = [trial(*pair, rng) for pair in [(["wolf"], ["fox"]), (["Captain Nova"], ["Captain Kelp"])] * 5]

@@ -87,6 +87,7 @@ async def cancel_during_the_second_concept(client, studio, node):
 
 
 @KINDS
+@pytest.mark.full
 def test_training_shows_progress_and_a_cancel_keeps_what_was_finished(server, kind, fresh):
     state = server.state()
     prompt_id, shares = asyncio.run(

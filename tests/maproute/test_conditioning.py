@@ -111,6 +111,7 @@ def drawn(server, studio, mappers, prompt):
         ("robot", "nothing", ["cactus"]),
     ],
 )
+@pytest.mark.full
 def test_a_longer_a_shorter_and_no_replacement_are_drawn_as_asked(server, studio, fresh, name, replacement, expected):
     mappers = studio.train_mappers(
         studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), fresh
@@ -120,6 +121,7 @@ def test_a_longer_a_shorter_and_no_replacement_are_drawn_as_asked(server, studio
     assert images.count(expected) >= 5
 
 
+@pytest.mark.full
 def test_a_replacement_that_is_erased_too_does_not_come_through(server, mappers, studio, fresh):
     def concept(name, replacement, folder):
         studio.train_mappers(

@@ -40,6 +40,7 @@ def test_exact_mode_is_the_published_rule_at_every_step(server, loras, studio, c
     assert ties <= 3
 
 
+@pytest.mark.full
 def test_mask_output_is_the_share_of_blended_steps_for_each_image_then_each_branch(server, loras, studio):
     names = loras.concepts[:2]
     inputs = {"loras": studio.loras(*map(loras.file, names)), "latent_image": studio.canvas(2, 192, 128)}

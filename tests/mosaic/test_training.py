@@ -116,6 +116,7 @@ def until_half_trained(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob(".*/trajectory-*")}
 
 
+@pytest.mark.full
 def test_a_cancelled_run_goes_on_within_the_concept_and_ends_as_an_unbroken_one(server, fresh):
     server.run(training(f"{fresh}/whole")[0])
     studio, folder = training(f"{fresh}/broken")[0], server.folder("loras", f"{fresh}/broken")

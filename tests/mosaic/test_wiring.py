@@ -181,6 +181,7 @@ def test_a_partly_loaded_model_with_another_lora_gives_the_same_image(server, lo
     ],
     ids=["bf16", "fp8", "scaled fp8", "schnell", "EasyCache after", "LazyCache"],
 )
+@pytest.mark.full
 def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, model):
     (readings,) = server.readings(studio, ksampler(steps=20)(studio, model(studio, loras), studio.encode(PROMPT)))
     assert (
