@@ -27,6 +27,7 @@ from .bench import heading, rate, row, seconds
 from .decoder import Decoder
 from .prompts import CONCEPTS, WORD_PARTS, Prompts
 
+_PARTS = ("accuracy", "terse", "time", "width")
 _SYNONYMS = {
     "motorcycle": "motorbike", "cat": "kitten", "sheep": "lamb", "laptop": "notebook computer", "toilet": "lavatory",
     "bus": "coach", "train": "locomotive", "umbrella": "parasol", "frisbee": "flying disc", "Batman": "Dark Knight",
@@ -97,7 +98,6 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
     short = [prompts.mention(concepts[index % len(concepts)]) for index in range(count)]
     for label, cases, k in (
         ("Mentions routed", short, 2),
-        ("In the shortest prompts", [prompts.few_words(concept) for concept in concepts], 2),
         ("In long prompts", [prompts.long() for _ in range(count // 5)], 5),
     ):
         ours, theirs, lengths = [], [], []
@@ -130,6 +130,19 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
     print("\nChanged, though they name no concept:", *changed, sep="\n")
 
 
+def terse(corpus: Corpus, mappers: list[Mapper], prompts: Prompts) -> None:
+    def erased(text: str) -> list[str]:
+        return map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]
+
+    heading("Prompts of one to three words", "Count", "This pack")
+    for label, flags in (
+        ("Mentions routed", [one.name in erased(prompts.few_words(one.concept).text) for one in mappers]),
+        ("Namesakes changed", [bool(erased(prompts.namesake(True))) for _ in range(30)]),
+        ("Word parts changed", [bool(erased(word)) for word in WORD_PARTS]),
+    ):
+        row(label, len(flags), rate(sum(flags), len(flags), 3))
+
+
 def routing_time(corpus: Corpus, folder: Path, prompts: Prompts, scratch: Path) -> None:
     """Past the trained concepts, the library is filled with copies of their files."""
     originals = sorted(folder.glob("*.safetensors"))
@@ -151,7 +164,7 @@ def main() -> None:
     parser.add_argument("--concepts", type=int, default=len(CONCEPTS))
     parser.add_argument("--count", type=int, default=400, help="short mentions; the other rows follow from it")
     parser.add_argument("--folder", type=Path, help="keep the Mappers here, so that a later run skips training")
-    parser.add_argument("--parts", nargs="+", default=["accuracy", "time", "width"], help="accuracy, time, width")
+    parser.add_argument("--parts", nargs="+", default=_PARTS, choices=_PARTS)
     parser.add_argument("--bf16", action="store_true", help="let the encoder multiply in bf16: faster on newer CPUs")
     arguments = parser.parse_args()
     Metered.precision = "bf16" if arguments.bf16 else "ieee"
@@ -167,6 +180,8 @@ def main() -> None:
         prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2028))
         if "accuracy" in arguments.parts:
             accuracy(corpus, mappers, prompts, arguments.count)
+        if "terse" in arguments.parts:
+            terse(corpus, mappers, prompts)
         if "time" in arguments.parts:
             routing_time(corpus, folder, prompts, scratch)
         if "width" in arguments.parts:

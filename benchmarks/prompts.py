@@ -77,7 +77,7 @@ class Prompts:
         )
 
     def few_words(self, concept: Concept) -> Case:
-        scene = self._rng.choice(("{}", "{}, 8k", "photo of {}", "the {}", "draw {}", "{} poster"))
+        scene = self._rng.choice(("{}", "paint {}", "show {}", "{} wallpaper", "render of {}", "tiny {}"))
         return Case(scene, (self._rng.choice((concept.name, concept.name.lower(), concept.name.upper())),), (concept,))
 
     def long(self) -> Case:
@@ -88,12 +88,12 @@ class Prompts:
         scene = " ".join(part.scene.rstrip(". ") + "." for part in parts)
         return Case(scene, sum((part.phrases for part in parts), ()), sum((part.concepts for part in parts), ()))
 
-    def namesake(self) -> str:
+    def namesake(self, alone: bool = False) -> str:
         """Someone who shares a given name or a surname with a concept."""
         people = [one.name.split() for one in self._concepts if one.kind in ("person", "style") and " " in one.name]
         first, *_, last = self._rng.choice(people)
         name = self._rng.choice((f"{first} {self._rng.choice(_FAMILY)}", f"{self._rng.choice(_GIVEN)} {last}"))
-        return self._rng.choice(self._about_someone).format(name)
+        return name if alone else self._rng.choice(self._about_someone).format(name)
 
     def around(self, noun: str) -> str:
         return self._rng.choice(self._about_someone).format(f"the {noun}")

@@ -15,7 +15,7 @@ _RIDGE = 0.3
 _JOINED = 0.55
 _FOREIGN = 0.4
 _MOSTLY = 0.9
-_SLACK = 16
+SLACK = 16
 """Rows after the last sure word that are not yet taken for padding: a word with a low weight looks much like it."""
 
 
@@ -77,7 +77,7 @@ class Lens:
     def end(self, rows: Tensor) -> int:
         """From this row on there is only padding."""
         words = ((_unit(rows * self.scale) @ self.probes[1] < 0.5) & rows.any(-1)).nonzero()
-        return min(len(rows), int(words.max()) + 1 + _SLACK if len(words) else _SLACK)
+        return min(len(rows), int(words.max()) + 1 + SLACK if len(words) else SLACK)
 
     def is_text(self, rows: Tensor) -> Tensor:
         """False for zeroed rows, and for those that another model made from an image."""

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .lens import Lens
+from .lens import SLACK, Lens
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
 _FAINT = 0.8
+_TERSE, _TERSE_ROWS = 0.85, SLACK + 8
+"""In a prompt of a few tokens, each colours the others more, and there are few places for a false match."""
 
 
 class Match(NamedTuple):
@@ -129,12 +131,13 @@ class Switchboard:
                 raise ForeignPromptError(int(banks[0].owners[0]))
             words = rows[: lens.end(rows)]
             directions, joined = lens.directions(words), lens.joined(words)
+            lenience = _TERSE if len(words) <= _TERSE_ROWS else 1
             for bank in banks:
-                table = scores(bank.prototypes @ directions.T, joined)
-                for index, start in (table >= bank.thresholds[:, None]).nonzero().tolist():
+                table, thresholds = scores(bank.prototypes @ directions.T, joined), bank.thresholds * lenience
+                for index, start in (table >= thresholds[:, None]).nonzero().tolist():
                     stop, score = start + bank.prototypes.shape[1], float(table[index, start])
                     found[int(bank.owners[index])].append(Match(start, stop, bank.patterns[index], score))
-                columns = (column[~bank.kept].tolist() for column in (bank.owners, table.amax(1), bank.thresholds))
+                columns = (column[~bank.kept].tolist() for column in (bank.owners, table.amax(1), thresholds))
                 for owner, score, threshold in zip(*columns, strict=True):
                     if score - threshold > best[owner][0] - best[owner][1]:
                         best[owner] = score, threshold

@@ -38,6 +38,16 @@ def tiered_masks(discrepancies: Tensor, doubtful: Tensor, threshold: float, rule
     return taken + sure * (1 - taken.sum(0)).clamp(min=0)
 
 
+def fills_frame(discrepancies: Tensor, values: int) -> Tensor:
+    """Whether even the quietest quarter of an image changes much, and not much less than the peak. [K, B]
+
+    Equation 4 gives a branch about half of the tokens at most, and from the rest the base would paint such a target
+    back. `values` counts a token's; each is on the scale of the noise, which is 1.
+    """
+    low, high = discrepancies.flatten(2).quantile(discrepancies.new_tensor([0.25, 0.9]), dim=2)
+    return (low > 0.25 * values**0.5) & (low > high / 3)
+
+
 def blend(base: Tensor, branches: Tensor, owned: Tensor) -> Tensor:
     """Equation 5. Under a threshold of 0.5 several branches can own one token, and then they share it."""
     total = owned.sum(0)[:, None]

@@ -39,6 +39,8 @@ class Pick:
     eraser: Eraser
     why: str
     doubtful: bool = False
+    whole: bool = False
+    """Whether it acts on the whole picture, in every pass."""
 
 
 class Library:

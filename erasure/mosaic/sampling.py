@@ -1,7 +1,7 @@
 """One sampling run: which passes each step makes, how they are blended, and what is remembered of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,6 +18,8 @@ HAND_OVER = 0.25
 """In fast mode, the share of the steps for which the one branch is blended before it runs alone."""
 _TOGETHER = "together"
 _FINISHED = 0.05
+_SETTLED = 8
+"""In the first eighth of the blended steps a target may not have its place yet, so any branch changes everything."""
 _MAPPER_PUSH = 1.0
 """A mapped prompt only stops asking for the concept, and the base paints it back. As equation 1 does for a LoRA, its
 branch goes this much further again."""
@@ -52,8 +54,7 @@ class MosaicSettings:
 
 
 def _only(picks: Picks, wanted: Callable[[Eraser], bool]) -> Picks:
-    """Styles have no place in the picture, so they are on in every pass."""
-    return [[pick for pick in row if pick.eraser.is_style or wanted(pick.eraser)] for row in picks]
+    return [[pick for pick in row if pick.whole or wanted(pick.eraser)] for row in picks]
 
 
 class Run:
@@ -70,16 +71,24 @@ class Run:
                 f"end_percent {settings.end_percent}, so nothing would be erased. Widen the window."
             )
         self._why: dict[Eraser, str] = {}
+        self._filling: set[tuple[Eraser, int]] = set()
+        """Concepts that turned out to fill an image."""
         self.trace = Trace(size, patch, len(self._window))
 
     def _step(self, sigma: float) -> int:
         """Samplers also call the model between two steps; such a call belongs to the earlier one."""
         return max(sum(level >= sigma * (1 - 1e-5) for level in self._sigmas) - 1, 0)
 
+    def _placed(self, pick: Pick, place: Place) -> Pick:
+        """A style has no place in the picture, and a target that fills it leaves none to the base."""
+        return replace(pick, whole=pick.eraser.is_style or (pick.eraser, place.image) in self._filling)
+
     def denoise(self, model: Denoise, picks: Picks, places: Sequence[Place], sigma: Tensor) -> Tensor:
         step = self._step(float(sigma.max()))
         self._why |= {pick.eraser: pick.why for row in picks for pick in row}
-        local = [eraser for eraser in self._library if not eraser.is_style and any(self._has(picks, eraser))]
+        picks = [[self._placed(pick, place) for pick in row] for row, place in zip(picks, places, strict=True)]
+        whole, masked = ([[pick for pick in row if pick.whole == side] for row in picks] for side in (True, False))
+        local = [eraser for eraser in self._library if any(self._has(masked, eraser))]
         fast = self._settings.mode == "fast"
         if local and fast and step > self._window[-1]:
             return model(picks, _TOGETHER)
@@ -87,9 +96,9 @@ class Run:
         base = model(_only(picks, lambda _: False), None)
         if step not in self._window:
             return base
-        for style in filter(lambda eraser: eraser.is_style, self._why):
-            active = torch.tensor(self._has(picks, style))
-            self.trace.add((style.name,), step, active.view(-1, 1, 1, 1).expand(-1, 2, *base.shape[-2:]), places)
+        for eraser in dict.fromkeys(pick.eraser for row in whole for pick in row):
+            active = torch.tensor(self._has(whole, eraser))
+            self.trace.add((eraser.name,), step, active.view(-1, 1, 1, 1).expand(-1, 2, *base.shape[-2:]), places)
         if not local:
             return base
 
@@ -97,14 +106,17 @@ class Run:
         passes = [model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups]
         pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups]
         branches = torch.stack([one + push * (one - base) for one, push in zip(passes, pushes, strict=True)])
-        active = torch.tensor([self._has(picks, *group) for group in groups], device=base.device)
+        active = torch.tensor([self._has(masked, *group) for group in groups], device=base.device)
         # The model gives x - sigma v, so differences of v are differences of that over sigma.
         differences = (branches - base) / sigma.view(-1, 1, 1, 1) * active[..., None, None, None]
         if not differences.isfinite().all():
             raise ErasureError(f"The branches for {[one.name for one in local]} are not finite. Lower their strength.")
-        sure = [[pick for pick in row if not pick.doubtful] for row in picks]
+        sure = [[pick for pick in row if not pick.doubtful] for row in masked]
         doubtful = active & ~torch.tensor([self._has(sure, *group) for group in groups], device=base.device)
         lengths = blend.discrepancy(differences, self._patch)
+        if not fast and self._settings.branches == "auto" and step >= self._window[len(self._window) // _SETTLED]:
+            for index, row in blend.fills_frame(lengths, base.shape[1] * self._patch**2).nonzero().tolist():
+                self._filling |= {(one, places[row].image) for one in groups[index] if one.lora}
         tokens = blend.tiered_masks(lengths, doubtful, self._settings.threshold, self._settings.mask)
         both = torch.stack([tokens, blend.masks(lengths, self._settings.threshold, "continuous")], 2)
         both = blend.to_latent(both, self._patch, base.shape[-2], base.shape[-1])

@@ -169,3 +169,11 @@ def test_a_lora_routed_for_another_encoder_stops_the_run(server, loras, studio):
     prompt = studio.add("ProbeRotate", conditioning=studio.encode(PROMPT), width=512)
     with pytest.raises(ErasureError, match="another text encoder"):
         server.latents(studio, studio.sample(prompt, loras=studio.loras(loras.name)))
+
+
+def test_a_target_that_fills_the_frame_gets_the_whole_of_it(server, loras, studio):
+    prompt, library = studio.encode("a close-up of a fire truck in the snow"), studio.loras(loras.file("fire truck"))
+    mended, published = (studio.sample(prompt, loras=library, branches=way) for way in ("auto", "all"))
+    whole, half = server.values(studio, mended(1), published(1))
+    assert whole.min() > 0.8
+    assert half.mean() < 0.7
