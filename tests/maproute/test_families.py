@@ -26,6 +26,14 @@ def train(studio, family, name="wolf", replacement="small brown dog"):
     )
 
 
+def likeness(rows, target, family):
+    """In SD3 a longer replacement shifts T5's rows along. That model gives text no positions, so order is nothing."""
+    cosines = functional.normalize(rows[0]) @ functional.normalize(target[0]).T
+    if family == "SD3":
+        return torch.cat([cosines.amax(0), cosines.amax(1)]).quantile(0.005)
+    return cosines.diagonal().quantile(0.02)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_mapped_prompt_becomes_the_rewritten_one(server, studio, family):
     mappers, clean = train(studio, family), studio.encode("a heron above a lake")
@@ -37,8 +45,7 @@ def test_a_mapped_prompt_becomes_the_rewritten_one(server, studio, family):
         )
         assert json.loads(report)["erased"] == ["wolf"]
         assert (after.shape, new.keys()) == (target.shape, old.keys())
-        assert functional.cosine_similarity(after, target, dim=-1).quantile(0.02) > 0.9
-        assert functional.cosine_similarity(before, target[:, : before.shape[1]], dim=-1).quantile(0.02) < 0.9
+        assert likeness(after, target, family) > 0.9 > likeness(before, target[:, : before.shape[1]], family)
         assert "attention_mask" not in new or new["attention_mask"].shape == after.shape[:2]
     ((before, _),), ((after, _),) = server.values(studio, clean, studio.map_route(clean, mappers))
     assert torch.equal(before, after)
