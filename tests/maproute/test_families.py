@@ -44,7 +44,8 @@ def test_a_mapped_prompt_becomes_the_rewritten_one(server, studio, family):
             studio, named, mapped, wanted, mapped(1)
         )
         assert json.loads(report)["erased"] == ["wolf"]
-        assert (after.shape, new.keys()) == (target.shape, old.keys())
+        assert new.keys() == old.keys()
+        assert 0 <= after.shape[1] - target.shape[1] <= 3 * (family == "SD3")  # CLIP's padding, ahead of T5, stays
         assert likeness(after, target, family) > 0.9 > likeness(before, target[:, : before.shape[1]], family)
         assert "attention_mask" not in new or new["attention_mask"].shape == after.shape[:2]
     ((before, _),), ((after, _),) = server.values(studio, clean, studio.map_route(clean, mappers))
