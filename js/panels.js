@@ -104,4 +104,5 @@ app.registerExtension({
 
   // A tab that comes back has new nodes, and its old outputs.
   onNodeOutputsUpdated: restore,
+  afterConfigureGraph: () => setTimeout(() => restore(app.nodeOutputs)),
 });

@@ -136,13 +136,22 @@ def _train(server, kind, concepts):
 
 
 @pytest.fixture(scope="session")
-def mappers(server):
-    return _train(server, "mappers", ("wolf", "fire truck", "Captain Nova", "sepia"))
+def libraries(server):
+    """The two workers start at opposite ends, so that neither waits for the other."""
+    things = ("wolf", "fire truck", "Captain Nova")
+    jobs = [("mappers", (*things, "sepia")), ("loras", things)]
+    order = -1 if os.environ.get("PYTEST_XDIST_WORKER") == "gw1" else 1
+    return {kind: _train(server, kind, concepts) for kind, concepts in jobs[::order]}
 
 
 @pytest.fixture(scope="session")
-def loras(server):
-    return _train(server, "loras", ("wolf", "fire truck", "Captain Nova"))
+def mappers(libraries):
+    return libraries["mappers"]
+
+
+@pytest.fixture(scope="session")
+def loras(libraries):
+    return libraries["loras"]
 
 
 @pytest.fixture(scope="session")

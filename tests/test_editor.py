@@ -196,9 +196,10 @@ def test_panels_show_a_run_and_survive_a_cached_one_and_a_tab_switch(mappers, lo
     assert run(page) == "execution_success"
     assert_panels(page)
 
+    tab = page.evaluate("app.extensionManager.workflow.activeWorkflow.filename")
     page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
     expect(page.locator(".erasure-panel")).to_have_count(0)
-    page.evaluate("app.extensionManager.command.execute('Workspace.PreviousOpenedWorkflow')")
+    page.get_by_text(tab, exact=True).first.click()
     assert_panels(page)
     assert "Erased" not in page.evaluate("JSON.stringify(app.rootGraph.serialize())")
     assert errors == []

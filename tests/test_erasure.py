@@ -37,6 +37,7 @@ def scenes(server, loras):
     return trials, draw(server, trials)
 
 
+@pytest.mark.full
 def test_the_sandbox_draws_all_of_three_concepts_in_70_percent_of_pictures(server):
     rng = Random(12)
     trials = [trial(rng.sample(CONCEPTS, 3), (), rng) for _ in range(60)]
@@ -54,7 +55,12 @@ def test_the_base_model_does_not_erase(server, scenes):
 
 @pytest.mark.parametrize(
     ("method", "least"),
-    [("MapRoute", 0.9), ("Mosaic exact", 0.5), ("Mosaic fast", 0.8), ("Mosaic with Mappers", 0.5)],
+    [
+        ("MapRoute", 0.9),
+        ("Mosaic exact", 0.5),
+        ("Mosaic fast", 0.8),
+        pytest.param("Mosaic with Mappers", 0.5, marks=pytest.mark.full),
+    ],
 )
 def test_each_method_removes_two_targets_and_keeps_the_bystander(server, mappers, scenes, method, least):
     trials, before = scenes

@@ -115,6 +115,7 @@ def test_a_changed_workflow_is_not_taken_for_finished_work(server, batch):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_after_ctrl_c_or_a_kill_nothing_is_lost_or_done_twice(server, batch, how):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would hand down that it ignores Ctrl-C
     process = batch.write(10, 0.15).run(server.client.url, wait=False)
     batch.until_done(2)
     process.send_signal(how)

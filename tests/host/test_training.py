@@ -37,6 +37,7 @@ def test_reports_name_each_file_and_show_a_loss_that_falls(mappers, loras):
 
 
 @KINDS
+@pytest.mark.full
 def test_a_rerun_skips_what_is_there_redoes_what_was_deleted_and_overwrites_nothing(server, kind, fresh):
     folder, state = server.folder(kind, fresh), server.state()
     assert train(server, kind, fresh, "duck")["trained"] == ["duck"]

@@ -156,6 +156,7 @@ SPARED = (
 )
 
 
+@pytest.mark.full
 def test_spellings_are_erased_while_namesakes_word_parts_and_keep_stay(server, studio, fresh):
     (server.home / "input" / f"{fresh}.txt").write_text("donkey\nstable\n\nsaddle\n")
     person = studio.add("ErasureConcept", name="Zoë Lark-Ames", kind="person")
