@@ -13,6 +13,8 @@ from torch.nn import functional
 from .lens import SLACK, Lens
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
+NEAR = 0.1
+"""A pattern that scores this little under its threshold is a near miss."""
 _FAINT = 0.8
 _TERSE, _TERSE_ROWS = 0.85, SLACK + 8
 """In a prompt of a few tokens, each colours the others more, and there are few places for a false match."""
@@ -34,7 +36,7 @@ class Match(NamedTuple):
 class Route:
     score: float
     threshold: float
-    """Both belong to the pattern and the place that came closest to firing."""
+    """Both belong to the pattern and the place that came closest to firing, if any came near."""
     matches: tuple[Match, ...] = ()
     pooled: bool = False
     """Whether the pooled vector holds the concept."""
@@ -60,17 +62,22 @@ class _Bank:
     """The patterns of one length, behind one lens."""
 
     prototypes: Tensor
+    firsts: Tensor
+    """Their first tokens, in float32."""
     thresholds: Tensor
     owners: Tensor
-    patterns: list[int]
-    kept: Tensor
+    patterns: Tensor
+    erases: Tensor
+
+    def ceilings(self, directions: Tensor) -> Tensor:
+        """The most that each pattern can score, given its first token's best cosine. That rules out nearly all."""
+        first, length = (self.firsts @ directions.T).amax(1), self.prototypes.shape[1]
+        return first.lerp((first + length - 1) / length, 0.5)
 
 
 def _bank(entries: Sequence[tuple[Tensor, float, int, int, bool]]) -> _Bank:
-    prototypes, thresholds, owners, patterns, kept = zip(*entries, strict=True)
-    return _Bank(
-        torch.stack(prototypes).float(), torch.tensor(thresholds), torch.tensor(owners), [*patterns], torch.tensor(kept)
-    )
+    tokens, *columns = zip(*entries, strict=True)
+    return _Bank(prototypes := torch.stack(tokens), prototypes[:, 0].float(), *map(torch.tensor, columns))
 
 
 def _settled(router: Router, found: Sequence[Match]) -> tuple[Match, ...]:
@@ -87,9 +94,8 @@ def _settled(router: Router, found: Sequence[Match]) -> tuple[Match, ...]:
     return tuple(sorted(chosen))
 
 
-def _faint_matches(router: Router, rows: Tensor) -> list[Match]:
+def _faint_matches(router: Router, directions: Tensor) -> list[Match]:
     """Once the pooled vector has shown the concept, a row needs less: in an average, it is mixed with another word."""
-    directions = router.lens.directions(rows[: router.lens.end(rows)])
     apart, found = torch.zeros(len(directions), dtype=torch.bool), []
     for index, tokens in enumerate(router.prototypes.float().split(router.lengths.tolist())):
         (own,) = scores((tokens @ directions.T)[None], apart)
@@ -104,10 +110,10 @@ class Switchboard:
         entries: dict[Lens, dict[int, list]] = defaultdict(lambda: defaultdict(list))
         for owner, router in enumerate(routers):
             patterns = router.prototypes.split(router.lengths.tolist())
-            for index, (tokens, threshold, kept) in enumerate(
-                zip(patterns, router.thresholds.tolist(), (router.roles != ERASE).tolist(), strict=True)
+            for index, (tokens, threshold, erases) in enumerate(
+                zip(patterns, router.thresholds.tolist(), (router.roles == ERASE).tolist(), strict=True)
             ):
-                entries[router.lens][len(tokens)].append((tokens, threshold, owner, index, kept))
+                entries[router.lens][len(tokens)].append((tokens, threshold, owner, index, erases))
         self._banks = {lens: [*map(_bank, lengths.values())] for lens, lengths in entries.items()}
         self._pooled = [owner for owner, router in enumerate(routers) if len(router.pooled)]
 
@@ -123,7 +129,7 @@ class Switchboard:
 
     def route(self, rows: Tensor, pooled: Tensor | None = None) -> list[Route]:
         """Look for every concept in one prompt's rows, [tokens, width], and its pooled vector."""
-        rows = rows.float().cpu()
+        rows, in_pooled = rows.float().cpu(), self._in_pooled(pooled)
         best = [(-1.0, 1.0)] * len(self._routers)
         found: dict[int, list[Match]] = defaultdict(list)
         for lens, banks in self._banks.items():
@@ -133,16 +139,21 @@ class Switchboard:
             directions, joined = lens.directions(words), lens.joined(words)
             lenience = _TERSE if len(words) <= _TERSE_ROWS else 1
             for bank in banks:
-                table, thresholds = scores(bank.prototypes @ directions.T, joined), bank.thresholds * lenience
+                # The longer a pattern, the more its ceiling overstates, and the less room a near miss needs.
+                near = bank.ceilings(directions) >= bank.thresholds * lenience - NEAR / bank.prototypes.shape[1]
+                near |= torch.isin(bank.owners, bank.owners.new_tensor([*in_pooled]))
+                table = scores(bank.prototypes[near].float() @ directions.T, joined)
+                thresholds, owners, patterns = bank.thresholds[near] * lenience, bank.owners[near], bank.patterns[near]
                 for index, start in (table >= thresholds[:, None]).nonzero().tolist():
                     stop, score = start + bank.prototypes.shape[1], float(table[index, start])
-                    found[int(bank.owners[index])].append(Match(start, stop, bank.patterns[index], score))
-                columns = (column[~bank.kept].tolist() for column in (bank.owners, table.amax(1), thresholds))
+                    found[int(owners[index])].append(Match(start, stop, int(patterns[index]), score))
+                columns = (column[bank.erases[near]].tolist() for column in (owners, table.amax(1), thresholds))
                 for owner, score, threshold in zip(*columns, strict=True):
                     if score - threshold > best[owner][0] - best[owner][1]:
                         best[owner] = score, threshold
-        for owner in (in_pooled := self._in_pooled(pooled)) - found.keys():
-            found[owner] = _faint_matches(self._routers[owner], rows)
+            for owner in in_pooled - found.keys():
+                if self._routers[owner].lens is lens:
+                    found[owner] = _faint_matches(self._routers[owner], directions)
         return [
             Route(*best[owner], _settled(router, found.get(owner, ())), owner in in_pooled)
             for owner, router in enumerate(self._routers)

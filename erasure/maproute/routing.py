@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..concepts.switchboard import ForeignPromptError, Route, switchboard
+from ..concepts.switchboard import NEAR, ForeignPromptError, Route, switchboard
 from ..errors import ErasureError
 from .mapper import Mapper
 from .splice import Splice, reordered_mask, spliced, stretched
@@ -19,7 +19,6 @@ Routes = dict[Mapper, Route]
 ALWAYS = Route(1.0, 0.0, pooled=True)
 """The route of a Mapper without a router."""
 _ROUNDS = 4
-_NEAR = 0.1
 _NEAR_MISSES = 10
 
 
@@ -139,7 +138,7 @@ def _report(closest: Routes, loaded: int) -> dict[str, Any]:
         return {"concept": mapper.concept.name, **scores, "found_in": where}
 
     ranked = sorted(closest, key=lambda mapper: -closest[mapper].margin)
-    near = [mapper for mapper in ranked if not closest[mapper].fired and closest[mapper].margin > -_NEAR]
+    near = [mapper for mapper in ranked if not closest[mapper].fired and closest[mapper].margin > -NEAR]
     return {
         "erased": [mapper.concept.name for mapper, found in closest.items() if found.fired],
         "fired": [line(mapper) for mapper in ranked if closest[mapper].fired],
