@@ -13,8 +13,8 @@ import torch
 
 from . import host  # isort: skip
 
+from erasure.concepts.corpus import Corpus
 from erasure.concepts.encoding import Encoded
-from erasure.concepts.examples import Corpus
 from erasure.host.encoder import HostEncoder
 from erasure.maproute import clip_aided, paper
 from erasure.maproute.mapper import Mapper
@@ -90,7 +90,7 @@ def at_full_width(folder: Path) -> None:
 
 
 def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
-    rng, decoder, concepts = Random(2), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
+    rng, decoder, concepts = Random(5), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
     papers = {k: clip_aided.top_k(corpus, mappers, k) for k in (2, 5)}
     heading(f"{len(mappers)} concepts loaded", "Count", "This pack", "Paper's top-k routing")
 
@@ -117,12 +117,14 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
     changed = []
     for label, texts in (
         ("Clean prompts changed", rng.sample(prompts.clean, min(2 * count, len(prompts.clean)))),
+        ("Names written as two words routed", prompts.split),
         ("Namesakes changed", [prompts.namesake() for _ in range(count // 3)]),
-        ("Word parts changed", [prompts.around(word) for word in WORD_PARTS * 3]),
+        ("Word parts changed", [prompts.around(word) for word in WORD_PARTS * 2]),
         ("Untrained synonyms routed", [prompts.around(word) for word in [*_SYNONYMS.values()] * 3]),
     ):
         found = [(text, map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]) for text in texts]
-        row(label, len(texts), rate(sum(bool(names) for _, names in found), len(texts), 3), "all, by design")
+        if texts:
+            row(label, len(texts), rate(sum(bool(names) for _, names in found), len(texts), 3), "all, by design")
         changed += [f"{names}: {text}" for text, names in found if names and "changed" in label]
 
     heading("T5's decoder reads the target", "Count", "Unmapped", "Mapped", "Rewritten by hand")
@@ -177,7 +179,7 @@ def main() -> None:
         if len(costs) > 1:
             training_costs(corpus, costs)
         captions = arguments.captions.read_text(encoding="utf-8").splitlines()
-        prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2028))
+        prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2040))
         if "accuracy" in arguments.parts:
             accuracy(corpus, mappers, prompts, arguments.count)
         if "terse" in arguments.parts:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from random import Random
 
 from erasure.concepts.concept import Concept, naming
@@ -26,9 +27,11 @@ _NAMES = {
 CONCEPTS = [Concept.typed(name, kind) for kind, names in _NAMES.items() for name in names.split(",")]
 """A hundred, of every kind."""
 
-WORD_PARTS = """catalogue catfish caterpillar cathedral bobcat wildcat catamaran busboy business bustle minibus omnibus
-    trainee trainer restraint clockwork clockwise benchmark workbench pancake cakewalk sheepskin sheepdog sheepish
-    toiletry pizzazz zebrafish elephantine supersonic ultrasonic Legolas Pepsin""".split()
+WORD_PARTS = """catapult catacomb catalyst category cattle catcher catchment cathode catkin catsup muscat polecat
+    copycat educator bushel busker bushman buster busybody syllabus rhombus nimbus Airbus trainspotter strainer
+    constraint trainbearer overclocker benchwarmer backbencher frontbench fishcake beefcake sheepfold sheepshank
+    sheepshead elephantiasis zebrawood hypersonic subsonic masonic sonication Panasonic Legoland allegory pepsinogen
+    kitemark clockwatcher""".split()
 _GIVEN = "Oliver Hannah Victor Irene Simon Carla Dennis Monica Felix Judith".split()
 _FAMILY = "Turner Bennett Howard Morales Fisher Schmidt Russo Coleman Tanaka Dubois".split()
 _SOMEONE = re.compile(r"\b(an? |the )((young|little|old) )?(man|woman|person|boy|girl)\b", re.I)
@@ -52,7 +55,13 @@ class Prompts:
         self._concepts, self._rng = concepts, rng
         self._captions = [text.strip() for text in captions if text.strip() and not set(text) & set("{}()")]
         self._named = naming(form for concept in concepts for form in spellings(concept))
-        self.clean = [text for text in self._captions if not self._named.search(text.casefold())]
+        unnamed = [text for text in self._captions if not self._named.search(text.casefold())]
+        names = {concept.name.casefold() for concept in concepts}
+        self.split = [
+            text for text in unnamed if names & {*map("".join, pairwise(re.findall(r"\w+", text.casefold())))}
+        ]
+        """They name a concept in two words, as in "skate board"."""
+        self.clean = [text for text in unnamed if text not in self.split]
         self._about_someone = [_SOMEONE.sub("{}", text, 1) for text in self.clean if _SOMEONE.search(text)]
 
     def mention(self, concept: Concept) -> Case:

@@ -44,7 +44,7 @@ def _unique(phrases: Iterable[str]) -> tuple[str, ...]:
 def naming(phrases: Iterable[str]) -> re.Pattern[str]:
     """Finds any of the phrases, as whole words, in case-folded text."""
     choices = "|".join(sorted({re.escape(phrase.casefold()) for phrase in phrases}))
-    return re.compile(rf"(?<!\w)({choices})(?!\w)")
+    return re.compile(rf"(?<![^\W_])({choices})(?![^\W_])")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,34 +18,40 @@ from .router import scores
 _PACK = 20
 
 
+def encode_entries(encoder: Encoder, lens: Lens, entries: Sequence[str], tick: Tick) -> dict[str, Any]:
+    """A `Dictionary`'s fields, without its encoder."""
+    entries = Random(0).sample(entries, len(entries))  # in a sorted list, each word is read in the light of its like
+    starts, parts, count = [], [], 0
+    for index, text in enumerate(sentences.packed(entries, _PACK)):
+        encoded = encoder.encode(text, LEAN)
+        for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
+            starts.append((count, index * _PACK, stream))
+            parts.append(lens.directions(rows[: len(unpadded(ids))]).bfloat16())
+            count += len(parts[-1])
+        tick()
+    return {"entries": entries, "starts": starts, "directions": torch.cat(parts)}
+
+
+@dataclass(frozen=True)
 class Dictionary:
-    def __init__(self, encoder: Encoder, lens: Lens, entries: Sequence[str], tick: Tick) -> None:
-        self._encoder, self._entries = encoder, [*entries]
-        Random(0).shuffle(self._entries)  # in a sorted list, each word would be read in the light of its like
-        self._starts: list[tuple[int, int, int]] = []
-        """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
-        parts, count = [], 0
-        for index, text in enumerate(sentences.packed(self._entries, _PACK)):
-            encoded = encoder.encode(text, LEAN)
-            for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
-                self._starts.append((count, index * _PACK, stream))
-                parts.append(lens.directions(rows[: len(unpadded(ids))]).bfloat16())
-                count += len(parts[-1])
-            tick()
-        self._directions = torch.cat(parts)
+    encoder: Encoder
+    entries: Sequence[str]
+    starts: Sequence[tuple[int, int, int]]
+    """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
+    directions: Tensor
 
     def _entry(self, row: int) -> str:
-        start, first, stream = self._starts[bisect_right(self._starts, row, key=lambda place: place[0]) - 1]
-        entries = self._entries[first : first + _PACK]
+        start, first, stream = self.starts[bisect_right(self.starts, row, key=lambda place: place[0]) - 1]
+        entries = self.entries[first : first + _PACK]
 
         def begins(count: int) -> int:
-            return tokens_before(self._encoder, ", ".join(entries), len(", ".join([*entries[:count], ""])))[stream]
+            return tokens_before(self.encoder, ", ".join(entries), len(", ".join([*entries[:count], ""])))[stream]
 
         return entries[max(bisect_right(range(len(entries)), row - start, key=begins) - 1, 0)]
 
     def nearest(self, prototypes: Sequence[Tensor], least: float, count: int) -> list[tuple[float, str]]:
         """The entries that score best on any of the patterns, with their scores."""
-        cosines = torch.cat([torch.cat([*prototypes]) @ part.float().T for part in self._directions.split(4096)], 1)
+        cosines = torch.cat([torch.cat([*prototypes]) @ part.float().T for part in self.directions.split(4096)], 1)
         best, apart = torch.zeros(cosines.shape[1]), torch.zeros(cosines.shape[1], dtype=torch.bool)
         for own in cosines.split([len(tokens) for tokens in prototypes]):
             found = scores(own[None], apart)[0]

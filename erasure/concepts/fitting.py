@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import sentences
+from .corpus import Corpus, Kept
 from .encoding import Ids
-from .examples import Corpus, Examples, Kept, Mention
+from .examples import Examples, Mention
 from .ridge import discriminant
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 

@@ -12,7 +12,7 @@ from .ridge import whitened
 _EMPTY = 8
 _COMMON = 48
 _RIDGE = 0.3
-_JOINED = 0.55
+_JOINED = 0.5
 _FOREIGN = 0.4
 _MOSTLY = 0.9
 SLACK = 16

@@ -31,6 +31,7 @@ UNSPACED = ("{} in a park", 'a poster of "{}" on a wall', "outdoors,{},sunny day
 """With no space before it, a word may be cut into other tokens."""
 BARE, SHORT = "{}", ("a picture of {}", "a {}", "cute {}")
 """In a prompt of a few words, padding outweighs the text, and a word's rows are unlike those in any sentence."""
+_PUNCTUATED = ('"{}"', "{1},{0}", "{1}-{0}", "{}'s {}", "{1}/{0}", "{1}:{0}", "#{}", "@{}", "[{}]", "{}_{}")
 _KEEP_SENTENCES = 40
 _KEEP_BARE = 36
 _LONG_SENTENCES = 7
@@ -118,7 +119,7 @@ def packed(entries: Sequence[str], size: int = 10) -> list[str]:
 
 @cache
 def keep_set() -> list[str]:
-    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 230 encodes."""
+    """Prompts, the same for every concept, that hold the whole dictionary and many names in some 250 encodes."""
     rng = Random(0)
     names = [f"{given} {rng.choice(words.SURNAMES)}" for given in words.GIVEN_NAMES]
     entries = [_article(noun) + noun for noun in (*words.SUBJECTS, *words.NOUNS)] + names
@@ -128,13 +129,13 @@ def keep_set() -> list[str]:
     # From these the lens learns a word that goes on from one that merely has no space before it.
     compounds = ["".join(rng.sample(words.NOUNS, 2)) for _ in range(160)]
     entries += [rng.choice((word, f"a {word}", word.title())) for word in compounds]
-    for noun in rng.sample([*words.NOUNS, *words.SURNAMES], 160):
-        entries.append(
-            rng.choice(('"{}"', "{1},{0}", "{1}-{0}", "{}'s {}", "{1}/{0}")).format(noun, rng.choice(words.NOUNS))
-        )
+    for noun in rng.sample([*words.NOUNS, *words.SURNAMES, *words.GIVEN_NAMES], 360):
+        cased = rng.choice((noun.lower(), noun.title(), noun.upper()))
+        entries.append(rng.choice(_PUNCTUATED).format(cased, rng.choice(words.NOUNS)))
     entries += [
         f"{rng.choice((noun.title(), noun.lower()))}s" for noun in (*rng.sample(words.NOUNS, 40), *words.SURNAMES)
     ]
+    entries += [f"two {rng.choice((name, name.lower()))}s" for name in names]
     rng.shuffle(entries)
     lists = packed(entries)
     prose = [_dressed(rng.choice(_PLAIN_FRAMES), words.NOUNS, rng) for _ in range(_KEEP_SENTENCES)]

@@ -10,13 +10,12 @@ from weakref import WeakKeyDictionary, proxy
 import comfy.model_management
 import comfy.sd1_clip
 
+from ..concepts.corpus import Corpus
 from ..concepts.encoding import Encoded, Ids, unpadded
-from ..concepts.examples import Corpus
 from ..errors import ErasureError
+from . import folders
 
 _CORPORA: WeakKeyDictionary[Any, Corpus] = WeakKeyDictionary()
-
-
 _COMMON_WORDS = 16_000
 _CLIP_L, _CLIP_G = slice(0, 768), slice(768, 2048)
 
@@ -68,12 +67,20 @@ class HostEncoder:
     def _tokenize(self, text: str) -> tuple[Ids, ...]:
         return self._streams(_tokens(self.clip, text))
 
-    @staticmethod
-    def common_words() -> list[str]:
-        """From the host's CLIP vocabulary, which lists the words of image captions by their frequency."""
+    def common_words(self) -> list[str]:
+        """From the host's CLIP vocabulary, which lists the words of image captions by their frequency.
+
+        A rarer word is taken where it is one token to this encoder: then nothing but its meaning sets it apart.
+        """
         vocabulary = json.loads((Path(comfy.sd1_clip.__file__).with_name("sd1_tokenizer") / "vocab.json").read_bytes())
         tokens = sorted(vocabulary, key=vocabulary.get)
-        return [word[1] for token in tokens if (word := re.fullmatch(r"([a-z]{3,})</w>", token))][:_COMMON_WORDS]
+        found = [word[1] for token in tokens if (word := re.fullmatch(r"([a-z]{3,})</w>", token))]
+
+        def length(word: str) -> int:
+            return len(unpadded(self.tokenize(f"the {word}")[-1]))
+
+        single = length("cat")
+        return found[:_COMMON_WORDS] + [word for word in found[_COMMON_WORDS:] if length(word) == single]
 
     def takes_whole(self, text: str) -> bool:
         tokens = _tokens(self.clip, text)
@@ -96,5 +103,5 @@ class HostEncoder:
 def corpus(clip: Any) -> Corpus:
     """It lives as long as the CLIP does. Nodes that patch a CLIP return a new object, which gets its own."""
     if clip not in _CORPORA:
-        _CORPORA[clip] = Corpus(HostEncoder(proxy(clip)))
+        _CORPORA[clip] = Corpus(HostEncoder(proxy(clip)), folders.cache())
     return _CORPORA[clip]

@@ -24,6 +24,10 @@ def register() -> None:
         folder_paths.add_model_folder_path(kind, str(Path(folder_paths.models_dir) / kind))
 
 
+def cache() -> Path:
+    return Path(folder_paths.get_system_user_directory("cache")) / "erasure"
+
+
 def _roots(kind: str) -> list[Path]:
     if kind == INPUT:
         return [Path(folder_paths.get_input_directory())]

@@ -7,6 +7,7 @@ import comfy.model_management
 from comfy.weight_adapter import LoRAAdapter
 from torch import Tensor
 
+from ..concepts.examples import encode_mention
 from ..errors import ErasureError
 from ..mosaic import merges
 from ..mosaic.lora import Delta, Lora
@@ -20,7 +21,7 @@ def _mace_inputs(model: Any, clip: Any, loras: Sequence[Lora]) -> merges.Inputs:
         raise ErasureError("The method mace encodes each concept's name. Connect clip.")
     corpus = encoder.corpus(clip)
     phrases = [(lora.name, lora.concept.stand_in if lora.concept else "something") for lora in loras]
-    raw = [tuple(corpus.mention("a photo of {}", phrase).words() for phrase in pair) for pair in phrases]
+    raw = [tuple(encode_mention(corpus, "a photo of {}", phrase).words() for phrase in pair) for pair in phrases]
     comfy.model_management.load_models_gpu([model])
     flux, dtype = model.model.diffusion_model, model.model.get_dtype_inference()
     if raw[0][0].shape[1] != flux.txt_in.in_features:

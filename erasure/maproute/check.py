@@ -9,8 +9,8 @@ from torch import nn
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
+from ..concepts.corpus import Corpus
 from ..concepts.encoding import LEAN, Encoded
-from ..concepts.examples import Corpus
 from ..errors import ConceptError
 from ..progress import Tick
 from . import paper

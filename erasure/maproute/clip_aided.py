@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import files
-from ..concepts.examples import Corpus
+from ..concepts.corpus import Corpus
 from ..progress import Progress
 from . import paper
 from .check import check

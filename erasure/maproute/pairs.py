@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..concepts.corpus import Corpus
 from ..concepts.encoding import Slot
-from ..concepts.examples import Corpus, Mention
+from ..concepts.examples import Mention, encode_mention
 from ..progress import Tick
 
 
@@ -39,6 +40,6 @@ def pairs(corpus: Corpus, mentions: Sequence[Mention], tick: Tick) -> list[Pair]
     replaced: dict[tuple[str, str, int | None], Mention] = {}
     for mention in mentions:
         if (key := (mention.scene, mention.stand_in, mention.padding)) not in replaced:
-            replaced[key] = corpus.mention(mention.scene, mention.stand_in, padding=mention.padding)
+            replaced[key] = encode_mention(corpus, mention.scene, mention.stand_in, padding=mention.padding)
             tick()
     return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.padding]) for mention in mentions]

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
+from ..concepts.corpus import Corpus
 from ..concepts.encoding import LEAN, Encoded, unpadded
-from ..concepts.examples import Corpus
 from ..progress import Progress
 from .network import PaperNetwork
 

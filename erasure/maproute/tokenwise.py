@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..concepts.examples import Corpus, Examples
+from ..concepts.corpus import Corpus
+from ..concepts.examples import Examples
 from ..concepts.fitting import patterns
 from ..library import curve
 from ..progress import Progress, part

@@ -10,7 +10,8 @@ import torch
 
 from .. import files
 from ..concepts.concept import Concept
-from ..concepts.examples import Corpus
+from ..concepts.corpus import Corpus
+from ..concepts.examples import gather
 from ..concepts.fitting import fit_router
 from ..errors import ErasureError
 from ..library import curve, fill_folder
@@ -48,7 +49,7 @@ def train_mapper(
 ) -> tuple[Mapper, dict[str, Any]]:
     concept, settings = record.concept, record.settings
     rng, tick = Random(settings["seed"]), ticker(part(progress, 0, 0.7), 120)
-    examples = corpus.examples(concept, rng, tick, keep)
+    examples = gather(corpus, concept, rng, tick, keep)
     both = [] if settings["method"] == PAPER else pairs(corpus, examples.mentions, tick)
     weights: Tokenwise | torch.nn.Module
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):

@@ -9,10 +9,10 @@ import torch
 from ..errors import ConceptError
 from ..library import curve
 from ..progress import Progress
+from ..store import Store
 from .lessons import Lesson
 from .model import Flux
 from .recipes import Recipe, Weights
-from .workbench import Workbench
 
 _SAVE_EVERY = 20
 _LOSS_SCALE = 256.0
@@ -20,7 +20,7 @@ _LOSS_SCALE = 256.0
 
 
 def optimise(
-    flux: Flux, recipe: Recipe, pool: Sequence[Lesson], settings: dict, bench: Workbench, progress: Progress
+    flux: Flux, recipe: Recipe, pool: Sequence[Lesson], settings: dict, bench: Store, progress: Progress
 ) -> tuple[Weights, dict[str, list[float]]]:
     """The weights, and the curve of each loss."""
     weights, rates = recipe.start(settings["rank"], settings["seed"])

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.examples import Corpus, Examples
+from ..concepts.corpus import Corpus
+from ..concepts.examples import Examples, encode_mention
 from ..concepts.ridge import whitened
 from ..concepts.spellings import spellings
 from . import losses
@@ -125,7 +126,7 @@ class AsPublished:
         synonym = (*concept.aliases, concept.name.swapcase())[0]
         irrelevant = rng.sample(sentences.without(concept, words.NOUNS), self._IRRELEVANT)
         self._phrases = [
-            (flux.encode(phrase), slice((slot := corpus.mention("{}", phrase).slots[0]).start, slot.stop))
+            (flux.encode(phrase), slice((slot := encode_mention(corpus, "{}", phrase).slots[0]).start, slot.stop))
             for phrase in (synonym, concept.name, *irrelevant)
         ]
         named, replaced = self._phrases[1][0], flux.encode(concept.stand_in)

@@ -14,18 +14,20 @@ from torch import Tensor
 
 from .. import files
 from ..concepts.concept import Concept
-from ..concepts.examples import Corpus
+from ..concepts.corpus import Corpus
+from ..concepts.examples import gather
 from ..concepts.fitting import fit_router
 from ..errors import ConceptError, ErasureError
 from ..library import fill_folder
 from ..progress import Progress, part, ticker
+from ..store import Store
 from . import lessons, probing
 from .lessons import Lesson, Trajectory
 from .lora import FORMAT, Lora, Routing, read_lora, write_lora
 from .model import Flux
 from .optimisation import optimise
 from .recipes import RECIPES, InScenes, Recipe
-from .workbench import Workbench, workbench
+from .workbench import workbench
 
 _MOST_SCENES = 100
 _CHECK_SCENES = 2
@@ -65,7 +67,7 @@ def _usual_effect(flux: Flux, weights: Mapping[str, Tensor], firsts: Sequence[Le
 
 
 def _trajectories(
-    flux: Flux, recipe: Recipe, settings: LoraSettings, bench: Workbench, progress: Progress
+    flux: Flux, recipe: Recipe, settings: LoraSettings, bench: Store, progress: Progress
 ) -> list[Trajectory]:
     shape, tick = (
         flux.latent_shape(settings.width, settings.height),
@@ -82,11 +84,11 @@ def _trajectories(
 
 
 def _train(
-    record: files.Record, flux: Flux, corpus: Corpus, folder: Path, bench: Workbench, progress: Progress
+    record: files.Record, flux: Flux, corpus: Corpus, folder: Path, bench: Store, progress: Progress
 ) -> dict[str, Any]:
     concept, settings = record.concept, LoraSettings(**record.settings)
     rng = Random(settings.seed)
-    examples = corpus.examples(concept, rng, ticker(part(progress, 0, 0.05), 80))
+    examples = gather(corpus, concept, rng, ticker(part(progress, 0, 0.05), 80))
     router = fit_router(corpus, examples)
     count = max(min(math.ceil(settings.steps / 6.5), _MOST_SCENES), 2 * len(concept.aliases), 4)
     recipe = RECIPES[settings.recipe](flux, corpus, concept, examples, count + _CHECK_SCENES, rng)

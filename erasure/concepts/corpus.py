@@ -1,0 +1,135 @@
+"""An encoder with the keep set, which is encoded once and serves every concept."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import ErasureError
+from ..progress import Tick
+from ..store import Store, recent
+from . import sentences
+from .concept import Concept
+from .dictionary import Dictionary, encode_entries
+from .encoding import LEAN, ROOMY, Encoded, Encoder, unpadded
+from .lens import Lens, Sample, fit_lens
+from .pieces import Pieces
+
+PADDED_EVERY = 6
+"""One sentence in this many has all its padding. The others are lean."""
+_PADDING_ROWS = 3
+_PROBE = "a red kite above an old stone bridge, early in the morning"
+_ENCODERS_CACHED = 3
+_CACHE_VERSION = "1"
+"""Raise it when the same texts would give other contents."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A sentence that must be left alone, with most of its padding cut, and as the lens sees it."""
+
+    rows: Tensor
+    pooled: Tensor | None
+    directions: Tensor
+    joined: Tensor
+
+
+def _sample(encoded: Encoded, joined: Sequence[set[int]]) -> Sample:
+    parts = []
+    for rows, ids, tokens in zip(encoded.split(), encoded.streams, joined, strict=True):
+        end = len(unpadded(ids))
+        index = [*range(end), *range(end, len(ids), max((len(ids) - end) // _PADDING_ROWS, 1))]
+        parts.append((rows[index], torch.tensor([row in tokens for row in index]), torch.tensor(index) > end))
+    return Sample(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _kept(rows: Tensor, pooled: Tensor | None, lens: Lens) -> Kept:
+    return Kept(rows, pooled, lens.directions(rows), lens.joined(rows))
+
+
+def _digest(*parts: Tensor | None) -> str:
+    return hashlib.sha256(torch.cat([part.flatten() for part in parts if part is not None]).numpy()).hexdigest()[:16]
+
+
+class Corpus:
+    def __init__(self, encoder: Encoder, cache: Path | None = None) -> None:
+        """With a `cache` folder, the keep set outlives the process."""
+        self.encoder, self._cache = encoder, cache
+        self._common_words: Dictionary | None = None
+        self._own_words: tuple[Sequence[str], Dictionary] | None = None
+
+    def encode(self, text: str, padding: int | None = None) -> Encoded:
+        encoded = self.encoder.encode(text, padding)
+        if not encoded.rows.isfinite().all():
+            raise ErasureError("The text encoder's output is not finite. Load it in a higher precision.")
+        return encoded
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return Pieces(self.encoder)
+
+    @cached_property
+    def empty(self) -> Tensor:
+        return self.encode("").rows
+
+    @cached_property
+    def _probe(self) -> Encoded:
+        return self.encode(_PROBE)
+
+    @cached_property
+    def signature(self) -> list[float]:
+        """A few numbers that differ between encoders, and between versions of one."""
+        parts = zip(self._probe.split(), self._probe.streams, strict=True)
+        rows = torch.cat([rows[: len(unpadded(ids))][-6:] for rows, ids in parts])
+        return torch.nn.functional.normalize(rows)[:, :: rows.shape[1] // 16].flatten().tolist()
+
+    @cached_property
+    def _store(self) -> Store | None:
+        """An encoder is known by its exact answer, so that no patched one gets another's rows."""
+        return self._cache and recent(self._cache, _digest(self._probe.rows, self._probe.pooled), _ENCODERS_CACHED)
+
+    def _remembered(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
+        return self._store.remember(name, [_CACHE_VERSION, *key], compute) if self._store else compute()
+
+    @property
+    def lens(self) -> Lens:
+        return self._common[0]
+
+    def _encode_keep_set(self) -> list[tuple[dict[str, Tensor], Tensor | None]]:
+        found = []
+        for index, text in enumerate(sentences.keep_set()):
+            encoded = self.encode(text, (LEAN if text.count(" ") > 2 else ROOMY) if index % PADDED_EVERY else None)
+            found.append((vars(_sample(encoded, self.pieces.continuations(text))), encoded.pooled))
+        return found
+
+    @cached_property
+    def _common(self) -> tuple[Lens, dict[str, Kept]]:
+        texts = sentences.keep_set()
+        found = self._remembered("sentences", texts, self._encode_keep_set)
+        lens = fit_lens(self.empty, [Sample(**parts) for parts, _ in found])
+        kept = [_kept(parts["rows"], pooled, lens) for parts, pooled in found]
+        return lens, dict(zip(texts, kept, strict=True))
+
+    def kept(self, encoded: Encoded) -> Kept:
+        return _kept(_sample(encoded, [set()] * len(encoded.streams)).rows, encoded.pooled, self.lens)
+
+    def keep_set(self, concept: Concept) -> list[Kept]:
+        return [self._common[1][text] for text in sentences.without(concept, sentences.keep_set())]
+
+    def _dictionary(self, name: str, own: Sequence[str], tick: Tick) -> Dictionary:
+        def encode() -> dict[str, Any]:
+            return encode_entries(self.encoder, self.lens, own or self.encoder.common_words(), tick)
+
+        return Dictionary(self.encoder, **self._remembered(name, [_digest(*vars(self.lens).values()), *own], encode))
+
+    def dictionaries(self, own: Sequence[str], tick: Tick) -> list[Dictionary]:
+        """The common words, and `own`, the entries of the user's keep file."""
+        self._common_words = self._common_words or self._dictionary("common words", (), tick)
+        if own and (self._own_words is None or self._own_words[0] != own):
+            self._own_words = own, self._dictionary("keep file", own, tick)
+        return [self._common_words, *([self._own_words[1]] if own and self._own_words else [])]

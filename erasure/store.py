@@ -1,0 +1,52 @@
+"""Intermediate results on disk. What is lost or damaged there is worked out again."""
+
+import os
+import pickle
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from .disk import write_whole, writing_to
+from .errors import ErasureError
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+
+    def get(self, name: str) -> Any:
+        """None for what is not there, or not whole."""
+        with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+            return torch.load(self.path / name, "cpu", weights_only=True)
+        return None
+
+    def put(self, name: str, value: Any) -> None:
+        torch.save(value, data := BytesIO())
+        with writing_to(self.path), FileLock(self.path / ".lock"):
+            write_whole(self.path / name, data.getvalue())
+
+    def remember(self, name: str, key: object, compute: Callable[[], Any]) -> Any:
+        """A value for another key gives way. A full or read-only disk only costs the time that would be saved."""
+        known, value = self.get(name) or (None, None)
+        if known != key:
+            value = compute()
+            with suppress(ErasureError):
+                self.put(name, (key, value))
+        return value
+
+
+def recent(folder: Path, name: str, count: int) -> Store:
+    """One of a folder's stores. Of those, only the `count` that were last asked for stay."""
+    with suppress(OSError):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+        for path in sorted(folder.iterdir(), key=os.path.getmtime)[:-count]:
+            shutil.rmtree(path)
+    return Store(folder / name)
