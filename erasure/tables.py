@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import TextIO
+from typing import Any, NamedTuple, TextIO
 
 from .disk import replacing
 from .errors import ErasureError
@@ -17,7 +17,7 @@ _SEPARATORS = ",;\t"
 _TITLE_LINES = 30
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
-Row = tuple[int, dict[str, str]]
+Row = tuple[int, dict[str, Any]]
 """The line on which a row ends, and its cells by their headings."""
 
 
@@ -38,16 +38,24 @@ def heading(cell: str) -> str:
     return " ".join(cell.split()).casefold()
 
 
-def _header(file: TextIO, is_column: Callable[[str], bool]) -> tuple[int, str, int] | None:
-    """The line and the separator that give the most known columns, and how many it has. A title may stand above."""
+class Header(NamedTuple):
+    above: int
+    """The number of lines before it."""
+    separator: str
+    columns: int
+    known: list[str]
+
+
+def header(file: TextIO, is_column: Callable[[str], bool]) -> Header | None:
+    """The line and the separator that give the most known columns. A title may stand above."""
     candidates = [
-        (sum(is_column(heading(cell)) for cell in cells), -number, len(cells), -_SEPARATORS.index(separator), separator)
+        Header(number, separator, len(cells), known)
         for number, line in enumerate(islice(file, _TITLE_LINES))
         for separator in _SEPARATORS
         for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
+        if (known := [*filter(is_column, map(heading, cells))])
     ]
-    known, number, columns, _, separator = max(candidates, default=(0, 0, 0, 0, ""))
-    return (-number, separator, columns) if known else None
+    return max(candidates, key=lambda one: (len(one.known), -one.above, one.columns), default=None)
 
 
 def rows(
@@ -58,11 +66,11 @@ def rows(
     With `prose`, a table of one column may have commas and semicolons in cells that are not quoted.
     """
     with opened(path, most_bytes) as file:
-        if not (found := _header(file, is_column)):
+        if not (found := header(file, is_column)):
             raise ErasureError(
                 f"{path.name} has no header row. Put one on top that names the columns, such as {example}."
             )
-        above, separator, columns = found
+        above, separator, columns, _ = found
         file.seek(0)
         separator = "\t" if prose and columns == 1 else separator
         reader = csv.reader(islice(file, above, None), delimiter=separator, skipinitialspace=True, strict=True)

@@ -70,10 +70,8 @@ class Template(Graph):
         return self.add("ErasureTrainMappers", clip=self.clip, concepts=concepts, folder=folder)
 
     def train_loras(self, concepts: Output) -> Output:
-        usual = {name: getattr(LoraSettings, name) for name in ("steps", "rank", "learning_rate", "width", "height")}
-        return self.add(
-            "ErasureTrainLoras", model=self.model, clip=self.clip, concepts=concepts, folder="flux", **usual
-        )
+        wires = {"model": self.model, "clip": self.clip, "concepts": concepts}
+        return self.add("ErasureTrainLoras", **wires, folder="flux", **LoraSettings().inputs())
 
     def prompt(self, side: int = 1024, negative: str | None = None) -> Output:
         self.group("Prompt")

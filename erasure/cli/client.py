@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -46,6 +47,13 @@ class Graph:
         node = next(key for number in range(len(self.nodes) + 1, 10**9) if (key := str(number)) not in self.nodes)
         self.nodes[node] = {"class_type": class_type, "inputs": inputs} | ({"_meta": {"title": title}} if title else {})
         return Output(node)
+
+    def chain(self, class_type: str, link: str, rows: Iterable[dict[str, Any]]) -> Output:
+        """A node for each set of inputs, each fed by the one before through `link`. Gives the last."""
+        earlier: dict[str, Output] = {}
+        for inputs in rows:
+            earlier = {link: self.add(class_type, **inputs, **earlier)}
+        return earlier[link]
 
 
 @dataclass(frozen=True)

@@ -35,27 +35,21 @@ class Studio(Graph):
         self.clip, self.vae = self.model(1), self.model(2)
 
     def concepts(self, names: Iterable[str]) -> Output:
-        chain: dict[str, Output] = {}
-        for name in names:
-            chain = {"concepts": self.add("ErasureConcept", **_concept(name), **chain)}
-        return chain["concepts"]
+        return self.chain("ErasureConcept", "concepts", map(_concept, names))
 
     def train_mappers(self, concepts: Output, folder: str, **inputs: Any) -> Output:
         return self.add("ErasureTrainMappers", **{"clip": self.clip, "concepts": concepts, "folder": folder} | inputs)
 
     def train_loras(self, concepts: Output, folder: str, **inputs: Any) -> Output:
-        defaults = {name: getattr(LoraSettings, name) for name in ("steps", "rank", "learning_rate")}
-        defaults |= {"model": self.model, "clip": self.clip, "width": models.IMAGE_SIZE, "height": models.IMAGE_SIZE}
-        return self.add("ErasureTrainLoras", concepts=concepts, folder=folder, **defaults | inputs)
+        usual = LoraSettings(width=models.IMAGE_SIZE, height=models.IMAGE_SIZE).inputs()
+        wires = {"model": self.model, "clip": self.clip, "concepts": concepts}
+        return self.add("ErasureTrainLoras", folder=folder, **usual | wires | inputs)
 
     def mappers(self, name: str, **inputs: Any) -> Output:
         return self.add("ErasureMapperLoader", name=name, **inputs)
 
     def loras(self, *names: str, strength: float = 1.0) -> Output:
-        chain: dict[str, Output] = {}
-        for name in names:
-            chain = {"loras": self.add("ErasureLoraLoader", name=name, strength=strength, **chain)}
-        return chain["loras"]
+        return self.chain("ErasureLoraLoader", "loras", ({"name": name, "strength": strength} for name in names))
 
     def encode(self, text: str) -> Output:
         return self.add("CLIPTextEncode", clip=self.clip, text=text)

@@ -106,23 +106,34 @@ class Run:
         passes = [model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups]
         pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups]
         branches = torch.stack([one + push * (one - base) for one, push in zip(passes, pushes, strict=True)])
-        active = torch.tensor([self._has(masked, *group) for group in groups], device=base.device)
         # The model gives x - sigma v, so differences of v are differences of that over sigma.
-        differences = (branches - base) / sigma.view(-1, 1, 1, 1) * active[..., None, None, None]
-        if not differences.isfinite().all():
-            raise ErasureError(f"The branches for {[one.name for one in local]} are not finite. Lower their strength.")
+        owned = self._masks((branches - base) / sigma.view(-1, 1, 1, 1), groups, masked, places, step)
+        return blend.blend(base, branches, owned)
+
+    def _masks(
+        self, differences: Tensor, groups: Sequence[Sequence[Eraser]], masked: Picks, places: Sequence[Place], step: int
+    ) -> Tensor:
+        """What each branch owns, from the differences of its velocity. They also go into the trace."""
+        settings, (channels, height, width) = self._settings, differences.shape[2:]
         sure = [[pick for pick in row if not pick.doubtful] for row in masked]
-        doubtful = active & ~torch.tensor([self._has(sure, *group) for group in groups], device=base.device)
-        lengths = blend.discrepancy(differences, self._patch)
-        if not fast and self._settings.branches == "auto" and step >= self._window[len(self._window) // _SETTLED]:
-            for index, row in blend.fills_frame(lengths, base.shape[1] * self._patch**2).nonzero().tolist():
+        active, certain = (
+            torch.tensor([self._has(picks, *group) for group in groups], device=differences.device)
+            for picks in (masked, sure)
+        )
+        differences = differences * active[..., None, None, None]
+        if not differences.isfinite().all():
+            names = [one.name for group in groups for one in group]
+            raise ErasureError(f"The branches for {names} are not finite. Lower their strength.")
+        lengths, settled = blend.discrepancy(differences, self._patch), self._window[len(self._window) // _SETTLED]
+        if settings.mode == "exact" and settings.branches == "auto" and step >= settled:
+            for index, row in blend.fills_frame(lengths, channels * self._patch**2).nonzero().tolist():
                 self._filling |= {(one, places[row].image) for one in groups[index] if one.lora}
-        tokens = blend.tiered_masks(lengths, doubtful, self._settings.threshold, self._settings.mask)
-        both = torch.stack([tokens, blend.masks(lengths, self._settings.threshold, "continuous")], 2)
-        both = blend.to_latent(both, self._patch, base.shape[-2], base.shape[-1])
+        tokens = blend.tiered_masks(lengths, active & ~certain, settings.threshold, settings.mask)
+        both = torch.stack([tokens, blend.masks(lengths, settings.threshold, "continuous")], 2)
+        both = blend.to_latent(both, self._patch, height, width)
         for group, masks in zip(groups, both.cpu(), strict=True):
             self.trace.add(tuple(one.name for one in group), step, masks, places)
-        return blend.blend(base, branches, both[:, :, 0])
+        return both[:, :, 0]
 
     @staticmethod
     def _has(picks: Picks, *erasers: Eraser) -> list[bool]:

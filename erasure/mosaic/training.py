@@ -47,6 +47,10 @@ class LoraSettings:
         if self.recipe not in RECIPES:
             raise ErasureError(f"recipe must be one of {', '.join(RECIPES)}.")
 
+    def inputs(self) -> dict[str, Any]:
+        """Those that a workflow must give the training node."""
+        return {name: getattr(self, name) for name in ("steps", "rank", "learning_rate", "width", "height")}
+
 
 def moved(flux: Flux, weights: Mapping[str, Tensor], unseen: Sequence[Lesson]) -> float:
     """How far the LoRA takes the velocity: 0 not at all, 1 to where it is without the concept, and more past that."""

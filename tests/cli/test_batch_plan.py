@@ -16,6 +16,8 @@ SAVED = {
     "plain.csv": f'prompt,seed\n"a fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n',
     "excel.CSV": f'\ufeffMy run;\r\n;\r\n Seed ;PROMPT\r\n7;a fox, asleep\r\n;\r\n{2**63 + 1};"Zoë; ""hi"""\r\n',
     "tabs.txt": f'Prompt\tseed\tnotes\na fox, asleep\t7.0\tok\nZoë; "hi"\t{2**63 + 1}\n',
+    "titled.txt": f'My run\n\nseed\tprompt\n7\ta fox, asleep\n{2**63 + 1}\tZoë; "hi"\n',
+    "commas.txt": f'prompt,seed\n"a fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n',
     "pandas.csv": f',type,prompt,evaluation_seed\n0,a,"a fox, asleep",7\n1,b,"Zoë; ""hi""",{2**63 + 1}\n',
     "chat.csv": f'```csv\nprompt,seed\n"a\xa0fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n```\n',
     "lines.jsonl": "\n\n".join(map(json.dumps, CLEAN)),
@@ -46,7 +48,9 @@ def test_a_table_gives_the_same_jobs_however_it_was_saved(tmp_path, name):
     assert [values(found.graph(found.jobs[0]), key) for key in ("text", "seed")] == [["a fox, asleep"], [7]]
 
 
-@pytest.mark.parametrize(("name", "head"), [("prompts.txt", ""), ("one.csv", "Prompt\n")])
+@pytest.mark.parametrize(
+    ("name", "head"), [("prompts.txt", ""), ("one.csv", "Prompt\n"), ("one.txt", "Run 3\nPrompts\n")]
+)
 def test_a_list_of_prompts_keeps_its_commas_and_the_workflows_seed(tmp_path, name, head):
     found = plan(tmp_path, simple(), f"{head}a fox, a bus; a tree\r\n\r\nseeds, sown\n", name)
     assert [found.cells(job) for job in found.jobs] == [

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...errors import ErasureError
+from ...tables import Row
 from ..client import Graph
-from .rows import Row
 from .workflow import PROMPT, SEED, Input, Workflow
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -1,21 +1,17 @@
 """The rows of a batch: CSV, TSV, JSON Lines, or a text file of prompts."""
 
 import json
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from ... import tables
 from ...errors import ErasureError
+from ...tables import Row
 from .workflow import PROMPT, SEED, Workflow
 
 MAX_ROWS = 2_000_000
 _MAX_BYTES = 1 << 30
 _SYNONYMS = {"prompts": PROMPT, "seeds": SEED, "evaluation_seed": SEED}
-
-Row = tuple[int, dict[str, Any]]
-"""A row's line, and its cells by their columns."""
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -36,18 +32,22 @@ def _json_lines(path: Path) -> Iterator[Row]:
         yield number, {tables.heading(column): cell for column, cell in cells}
 
 
+def _is_table(path: Path, is_column: Callable[[str], bool]) -> bool:
+    """Excel saves a tab-separated table as .txt. A prompt such as "seeds, sown" is no header."""
+    with tables.opened(path, _MAX_BYTES) as file:
+        if not (found := tables.header(file, is_column)):
+            return False
+    if found.columns == 1:
+        return not found.above or _SYNONYMS.get(found.known[0], found.known[0]) == PROMPT
+    return len(found.known) > 1 or found.separator == "\t"
+
+
 def _in_any_format(path: Path, workflow: Workflow) -> Iterator[Row]:
-    known = {PROMPT, SEED, *_SYNONYMS, *(tables.heading(workflow.column(one)) for one in workflow.inputs())}
-    known |= {tables.heading(f"{workflow.title(one.node)}.{one.name}") for one in workflow.inputs()}
-
-    def is_column(name: str) -> bool:
-        return name in known or (name.startswith("#") and "." in name)
-
+    is_column = {PROMPT, SEED, *_SYNONYMS, *workflow.by_column()}.__contains__
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return _json_lines(path)
-        # Excel saves a tab-separated table as .txt.
-        case ".txt" if not any(is_column(tables.heading(text.split("\t")[0])) for _, text in islice(_lines(path), 1)):
+        case ".txt" if not _is_table(path, is_column):
             return ((number, {PROMPT: line}) for number, line in _lines(path))
         case ".csv" | ".tsv" | ".txt":
             return tables.rows(path, _MAX_BYTES, is_column, "prompt and seed", prose=True)

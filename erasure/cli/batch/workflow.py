@@ -133,15 +133,19 @@ class Workflow(Graph):
                 seeds += [[one] for one in self.inputs(node) if one.name in (SEED, "noise_seed")]
         return self._one_value(SEED, seeds)
 
-    def targets(self, column: str) -> list[Input]:
-        """The inputs that a column sets. None, for a column of the user's own, such as notes."""
-        if column in (PROMPT, SEED):
-            return self._prompts() if column == PROMPT else self._seeds()
+    def by_column(self) -> dict[str, list[Input]]:
+        """The inputs under each heading that names them: by their node's title, and by its number."""
         named = defaultdict(list)
         for one in self.inputs():
             for node in (self.title(one.node), f"#{one.node}"):
                 named[tables.heading(f"{node}.{one.name}")].append(one)
-        if len(found := named.get(column, [])) == 1:
+        return named
+
+    def targets(self, column: str) -> list[Input]:
+        """The inputs that a column sets. None, for a column of the user's own, such as notes."""
+        if column in (PROMPT, SEED):
+            return self._prompts() if column == PROMPT else self._seeds()
+        if len(found := self.by_column().get(column, [])) == 1:
             return [self._source(found[0])]
         widgets = [one for one in self.inputs() if not is_link(self[one])]
         meant = found or [one for one in widgets if one.name.casefold() == column.rpartition(".")[2]]

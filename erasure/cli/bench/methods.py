@@ -10,7 +10,6 @@ from ..client import Output
 from .stage import Stage
 
 NONE = "none"
-_TRAINING_SIDE = LoraSettings.width
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,10 @@ class Training:
         if self.kind == "mappers":
             stage.add("ErasureTrainMappers", **shared, **self.inputs)
             return
-        usual = {name: getattr(LoraSettings, name) for name in ("steps", "rank", "learning_rate")}
+        usual = LoraSettings().inputs()
         for side in ("width", "height"):
-            size = stage.canvas.get(side)
-            usual[side] = min(size, _TRAINING_SIDE) if isinstance(size, int) else _TRAINING_SIDE
+            if isinstance(size := stage.canvas.get(side), int):
+                usual[side] = min(size, usual[side])
         stage.add("ErasureTrainLoras", model=stage.inputs_of_sampler["model"], **shared, **usual | {**self.inputs})
 
 

@@ -68,11 +68,11 @@ class Stage(Workflow):
         self.add("ErasureAudit", title, after=after, judge=judge, **cells, **inputs)
 
     def concepts(self, concepts: Sequence[Concept]) -> Output:
-        chain: dict[str, Output] = {}
-        for fields in map(asdict, concepts):
-            texts = {key: "\n".join(value) if isinstance(value, tuple) else value for key, value in fields.items()}
-            chain = {"concepts": self.add("ErasureConcept", **texts, **chain)}
-        return chain["concepts"]
+        rows = (
+            {key: "\n".join(value) if isinstance(value, tuple) else value for key, value in asdict(concept).items()}
+            for concept in concepts
+        )
+        return self.chain("ErasureConcept", "concepts", rows)
 
 
 def cells(prompt: str, seed: int, **lists: Sequence[str]) -> dict[str, Any]:
