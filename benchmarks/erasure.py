@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from erasure.cli.batch.servers import Servers
 from erasure.cli.batch.workflow import Workflow
 from erasure.cli.bench import suites
-from erasure.cli.bench.methods import LORAS, METHODS, Method, Shelf, Training, picked
+from erasure.cli.bench.methods import LORAS, METHODS, Method, Shelf, Training, merged, picked
 from erasure.cli.bench.run import Bench, run_bench
 from erasure.cli.studio import Studio
 from erasure.concepts.table import read_concepts
@@ -61,19 +61,22 @@ def parts(count: int) -> dict[str, tuple[Sequence[Trial], dict[str, Method]]]:
     def scenes(seed: int) -> list[Trial]:
         return [one for one in erasure_trials(NAMES, 2, 2 * count, seed) if _IDLE not in one.bystanders][:count]
 
-    two = scenes(2029)
-    shorter = {f"{steps} steps": picked(Training("loras", f"steps-{steps}", {"steps": steps})) for steps in SHORTER}
+    two = scenes(2041)
+    shorter = {}
+    for steps in SHORTER:
+        training = Training("loras", f"steps-{steps}", {"steps": steps})
+        shorter |= {f"exact, {steps} steps": picked(training), f"sum, {steps} steps": merged("sum", training)}
     paired = "maproute mosaic-exact mosaic-fast maproute+mosaic maproute+mosaic-fast"
     return {
         "two": (two, METHODS),
-        "idle": (scenes(2033)[: count * 3 // 4], named("mosaic-picked") | {"with an idle LoRA": with_idle}),
+        "idle": (scenes(2042)[: count * 3 // 4], named("mosaic-picked") | {"with an idle LoRA": with_idle}),
         "three": (
-            erasure_trials(NAMES, 3, count // 2, 2030),
+            erasure_trials(NAMES, 3, count // 2, 2043),
             named("mosaic-exact mosaic-fast sum paper-mosaic paper-sum"),
         ),
         "described": ([*map(described, Random(0).sample(two, count // 2))], named(f"{paired} mosaic-picked")),
         "close-up": (close_ups(), named("maproute mosaic-exact mosaic-fast")),
-        "cost": (two[: count // 2], shorter),
+        "cost": (two, shorter),
         "objects": ((), named("maproute")),
     }
 

@@ -66,20 +66,27 @@ def count_passes(steps: Sequence[int]) -> dict[int, int]:
 
 
 def plot(passes: dict[int, int], results: Path) -> None:
-    """Against the ESR that benchmarks/erasure.py has measured."""
+    """Against what benchmarks/erasure.py has measured."""
     rates = {}
     for part in ("two", "cost"):
         with (results / part / "results.csv").open(encoding="utf-8-sig") as file:
-            rates |= {line["method"]: line for line in csv.DictReader(file) if line["measure"] == "ESR"}
-    rates[f"{LoraSettings.steps} steps"] = rates["mosaic-picked"]
-    points = {f"{steps} steps": (cost, rates[f"{steps} steps"]) for steps, cost in passes.items()}
-    points["the paper's recipe,\nat its published cost"] = _PUBLISHED_PASSES, rates["paper-mosaic"]
-    axes = (figure := Figure((6, 3.2), layout="constrained")).subplots()
-    for label, (cost, line) in points.items():
-        value, low, high = (float(line[key]) for key in ("value", "low", "high"))
-        axes.errorbar(cost, value, [[value - low], [high - value]], fmt="o", color="#2b6cb0")
-        axes.annotate(label, (cost, high + 0.02), ha="center")
-    axes.set(xscale="log", xlim=(200, 40_000), ylim=(0, 1), xlabel="Forward passes a concept", ylabel="ESR, exact mode")
+            for line in csv.DictReader(file):
+                rates[line["method"], line["measure"]] = [float(line[key] or "nan") for key in ("value", "low", "high")]
+    axes = (figure := Figure((6.4, 3.4), layout="constrained")).subplots()
+    for label, measure, kind, usual, papers in (
+        ("Both targets erased, exact mode", "ESR", "exact", "mosaic-picked", "paper-mosaic"),
+        ("Bystander kept, LoRAs summed", "SA", "sum", "sum", "paper-sum"),
+    ):
+        methods = [*(f"{kind}, {steps} steps" for steps in SHORTER), usual, papers]
+        costs = [*passes.values(), _PUBLISHED_PASSES]
+        values, lows, highs = torch.tensor([rates[method, measure] for method in methods]).T
+        points = axes.errorbar(costs, values, torch.stack([values - lows, highs - values]).abs(), fmt="o", label=label)
+        axes.plot(costs[:-1], values[:-1], color=points[0].get_color())
+    names = [*(f"{steps} steps" for steps in passes), "the paper's recipe"]
+    axes.set(xscale="log", xlim=(250, 30_000), ylim=(0, 1.03), xlabel="Forward passes a concept")
+    axes.set_xticks(costs, [f"{cost:,}\n{name}" for cost, name in zip(costs, names, strict=True)])
+    axes.minorticks_off()
+    axes.legend(loc="lower left")
     figure.savefig(results / "cost.png", dpi=110)
 
 

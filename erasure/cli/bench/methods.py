@@ -73,7 +73,7 @@ def picked(training: Training) -> Method:
     return lambda shelf: {"loras": shelf.load(training, True), "branches": "all"}
 
 
-def _merged(method: str, training: Training = LORAS) -> Method:
+def merged(method: str, training: Training = LORAS) -> Method:
     def inputs(shelf: Shelf) -> dict[str, Any]:
         stage, loras = shelf.stage, shelf.load(training, True)
         model = stage.inputs_of_sampler["model"]
@@ -98,10 +98,10 @@ METHODS: dict[str, Method] = {
     "mosaic-continuous": _mosaic(mask="continuous"),
     "mosaic-unscaled": _mosaic(mask="unscaled"),
     "mosaic-mappers": lambda shelf: {"mappers": shelf.load(MAPPERS)},
-    "sum": _merged("sum"),
-    "average": _merged("average"),
-    "mace": _merged("mace"),
+    "sum": merged("sum"),
+    "average": merged("average"),
+    "mace": merged("mace"),
     "nag": _nag,
     "paper-mosaic": picked(PAPER_LORAS),
-    "paper-sum": _merged("sum", PAPER_LORAS),
+    "paper-sum": merged("sum", PAPER_LORAS),
 }
