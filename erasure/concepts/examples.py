@@ -19,7 +19,7 @@ from .spellings import letter_cases, spellings
 
 _SCENES = 18
 _LONG_SCENES = 4
-_MANY_FORMS = 20
+_MANY_FORMS = 14
 """Past this many, spellings share most of their tokens, and each needs fewer scenes."""
 _LOOKALIKES = 12
 _BARE_LOOKALIKES = 4

@@ -16,7 +16,7 @@ from .router import CONTAINER, ERASE, RIVAL, Router, scores
 NEAR = 0.1
 """A pattern that scores this little under its threshold is a near miss."""
 _FAINT = 0.8
-_TERSE, _TERSE_ROWS = 0.85, SLACK + 8
+_TERSE, _TERSE_ROWS = 0.85, SLACK + 11
 """In a prompt of a few tokens, each colours the others more, and there are few places for a false match."""
 
 

@@ -55,18 +55,17 @@ def training_folder(kind: str, name: str) -> Path:
     return next((folder for folder in candidates if folder.is_dir()), candidates[0])
 
 
-def _files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    return sorted(
-        path
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for path in (Path(parent, name) for name in names)
-        if path.suffix.lower() in suffixes and not path.name.startswith("._")
-    )
+def _names_under(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """Relative, with forward slashes. The host asks at its start and several times a prompt, so no Path is made."""
+    found, endings = [], tuple(suffixes)
+    for parent, _, names in os.walk(folder, followlinks=True):
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        found += [prefix + name for name in names if name.lower().endswith(endings) and not name.startswith("._")]
+    return sorted(found)
 
 
 def inputs(suffixes: Collection[str]) -> list[str]:
-    (root,) = _roots(INPUT)
-    return [path.relative_to(root).as_posix() for path in _files_under(root, suffixes)]
+    return _names_under(_roots(INPUT)[0], suffixes)
 
 
 def input_file(name: str) -> Path:
@@ -77,9 +76,9 @@ def input_file(name: str) -> Path:
 
 def choices(kind: str, suffixes: Collection[str]) -> list[str]:
     """Folders, which end in a slash, and then files."""
-    paths = [path.relative_to(root) for root in _roots(kind) for path in _files_under(root, suffixes)]
-    folders = {f"{parent.as_posix()}/" for path in paths for parent in path.parents[:-1]}
-    return [*sorted(folders), *sorted({path.as_posix() for path in paths})]
+    names = {name for root in _roots(kind) for name in _names_under(root, suffixes)}
+    folders = {name[: slash.end()] for name in names for slash in re.finditer("/", name)}
+    return [*sorted(folders), *sorted(names)]
 
 
 def find(kind: str, name: str, suffixes: Collection[str] = _WEIGHTS) -> list[Path]:
@@ -92,7 +91,7 @@ def find(kind: str, name: str, suffixes: Collection[str] = _WEIGHTS) -> list[Pat
     remedy = "Train it, or copy it there." if kind in (MAPPERS, LORAS) else "Copy it there."
     if not folders:
         raise ErasureError(f"{place} has no file or folder {name!r}. {remedy}")
-    if not (found := [file for folder in folders.values() for file in _files_under(folder, suffixes)]):
+    if not (found := [folder / file for folder in folders.values() for file in _names_under(folder, suffixes)]):
         raise ErasureError(f"The folder {place}/{name} is empty, so there is nothing to load. {remedy}")
     return found
 
@@ -102,6 +101,6 @@ def fingerprint(kind: str, name: str | None, suffixes: Collection[str] = _WEIGHT
     if name is None:
         return float("nan")
     try:
-        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in find(kind, name, suffixes)]
+        return [(str(path), (own := path.stat()).st_size, own.st_mtime_ns) for path in find(kind, name, suffixes)]
     except (ErasureError, OSError):
         return float("nan")

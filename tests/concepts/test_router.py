@@ -63,3 +63,13 @@ def test_a_router_comes_back_from_its_tensors_and_finds_its_own_prompts(routers,
     assert [[int(route.fired) for route in board.route(rows)] for rows in prompts] == [
         [1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0],
     ]  # fmt: skip
+
+
+@given(st.integers(0, 3), st.integers(0, 3), st.floats(0, 1.5), st.integers(0, 2**31))
+def test_no_pattern_that_would_match_is_ruled_out_beforehand(routers, prompts, router, prompt, noise, seed):
+    router, rows = routers[router], prompts[prompt]
+    rows = rows + noise * rows.std() * torch.randn(rows.shape, generator=torch.Generator().manual_seed(seed)) / 2
+    directions = router.lens.directions(rows)
+    for bank in Switchboard([router])._banks[router.lens]:
+        best = scores(bank.prototypes.float() @ directions.T, torch.zeros(len(rows), dtype=torch.bool)).amax(1)
+        assert (best <= bank.ceilings(directions) + 1e-3).all()

@@ -1,7 +1,9 @@
 import json
+import time
 
 import pytest
 
+from erasure.concepts import words
 from erasure.concepts.concept import Concept
 from erasure.concepts.table import read_concepts, read_keep
 from erasure.errors import ErasureError
@@ -73,3 +75,21 @@ def test_a_table_is_read_from_the_input_folder_only(server, studio, name):
     studio.add("ProbeSave", value=studio.add("ErasureConceptTable", file=name))
     with pytest.raises(ErasureError, match=r"must be a name inside|has no file"):
         server.run(studio)
+
+
+@pytest.mark.full
+def test_a_table_of_a_thousand_names_goes_on_after_a_cancel(server, studio, fresh):
+    names = [f"{given} {surname}" for given in words.GIVEN_NAMES for surname in words.SURNAMES][:1000]
+    (server.home / "input" / f"{fresh}.csv").write_text("\n".join(["name", *names]))
+    studio.train_mappers(studio.add("ErasureConceptTable", file=f"{fresh}.csv", kind="person"), fresh, steps=60)
+    folder, saved = server.folder("mappers", fresh), []
+    for count in (2, 4):
+        prompt_id, deadline = server.client.queue(studio), time.monotonic() + 200
+        while len([*folder.glob("*.safetensors")]) < count:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        server.client.request("POST", "interrupt", json={"prompt_id": prompt_id})
+        with pytest.raises(ErasureError, match="cancelled"):
+            server.client.wait(prompt_id)
+        saved.append({(path.name, path.stat().st_mtime_ns) for path in folder.glob("*.safetensors")})
+    assert saved[0] < saved[1]

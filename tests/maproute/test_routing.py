@@ -22,6 +22,8 @@ NAMED = {
     "a lake and a (wolf:0.6)": ["wolf"],
     "a lake and a (wolf:1.8)": ["wolf"],
     "captain nova waves from a fire engine": ["Captain Nova", "fire truck"],
+    "outdoors, #wolf, night": ["wolf"],
+    "1boy, wolf_costume, snow": ["wolf"],
     "an old harbour, sepia": ["sepia"],
     "a long road winds on through the hills, past farms and fields, " * 25 + "to where two fire trucks wait": [
         "fire truck"
