@@ -3,14 +3,13 @@
 import os
 import statistics
 import tempfile
-import time
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from erasure.audit import measures
-from erasure.cli.client import Client, Graph, Result
+from erasure.cli.client import Client
 from erasure.cli.launch import launch
 
 
@@ -21,11 +20,6 @@ def server(home: Path | None = None) -> Iterator[tuple[Client, Path]]:
         launch(Path(os.environ["COMFYUI_PATH"]), home := home or Path(scratch)) as client,
     ):
         yield client, home
-
-
-def timed(client: Client, graph: Graph) -> tuple[Result, float]:
-    started = time.perf_counter()
-    return client.run(graph), time.perf_counter() - started
 
 
 def seconds(job: Callable[[], object], repeats: int = 1) -> float:

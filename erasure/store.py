@@ -48,5 +48,5 @@ def recent(folder: Path, name: str, count: int) -> Store:
         (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
         for path in sorted(folder.iterdir(), key=os.path.getmtime)[:-count]:
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)
     return Store(folder / name)

@@ -104,5 +104,4 @@ app.registerExtension({
 
   // A tab that comes back has new nodes, and its old outputs.
   onNodeOutputsUpdated: restore,
-  afterConfigureGraph: () => setTimeout(() => restore(app.nodeOutputs)),
 });

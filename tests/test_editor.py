@@ -10,10 +10,10 @@ import pytest
 from huggingface_hub import snapshot_download
 from playwright.sync_api import expect
 
-from erasure.cli.client import Client, Graph, Output
+from erasure.cli.client import Graph, Output
 from erasure.cli.demo import build_tour
 from erasure.cli.studio import Studio, read_picture
-from tools.browser import editor, open_tour, with_defaults
+from tools.browser import editor, load, open_tour, run, with_defaults
 from tools.workflows import MODELS, TEMPLATES, Template
 
 FOLDER = Path(__file__).parents[1] / "example_workflows"
@@ -72,20 +72,6 @@ def overlapping(page):
 
 def panel(page, node):
     return page.locator(f'.erasure-panel[data-node="{node}"]')
-
-
-def run(page):
-    """Gives the event that ended the run."""
-    return page.evaluate("""() => new Promise(resolve => {
-        for (const end of ["execution_success", "execution_error"])
-            app.api.addEventListener(end, ({detail}) => resolve(detail.exception_message ?? end), {once: true});
-        app.queuePrompt(0, 1);
-    })""")
-
-
-def load(page, graph):
-    nodes = with_defaults(Client(page.evaluate("location.origin")), graph.nodes)
-    page.evaluate("nodes => app.loadApiJson(nodes, 'test')", nodes)
 
 
 def test_the_demos_link_opens_the_workflow_that_the_demo_ran(page):

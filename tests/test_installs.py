@@ -1,6 +1,5 @@
 """Each way to install the pack, outside the checkout, followed by the main job."""
 
-import os
 import re
 import shutil
 import site
@@ -39,7 +38,7 @@ def repository(tmp_path_factory):
 def environment(folder):
     """A fresh one that borrows torch and the host's other packages, but not this checkout."""
     venv.create(folder, with_pip=True)
-    python = next(folder.glob("*/python*"))
+    python = folder / Path(sys.executable).relative_to(sys.prefix)
     own = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
     (own / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     return python
@@ -68,13 +67,15 @@ def test_a_clone_under_any_name_with_its_requirements(comfyui, repository, mappe
     erases_with_folders_elsewhere(comfyui, tmp_path, mappers, loras)
 
 
-def test_the_registrys_archive(comfyui, repository, mappers, loras, tmp_path):
+def test_the_registrys_archive(comfyui, repository, mappers, loras, tmp_path, monkeypatch):
     python = environment(tmp_path / "venv")
     run(python, "-m", "pip", "install", "comfy-cli")
     comfy = python, "-m", "comfy_cli", "--skip-prompt", "--no-enable-telemetry", "node"
-    os.environ["DO_NOT_TRACK"] = "1"
-    assert "passed" in run(*comfy, "validate", cwd=repository).lower()
-    run(*comfy, "pack", cwd=repository)
+    with monkeypatch.context() as own:  # so that it calls no one, and leaves the user's settings alone
+        for name, value in {"DO_NOT_TRACK": 1, "COMFY_NO_UPDATE_CHECK": 1, "HOME": tmp_path}.items():
+            own.setenv(name, str(value))
+        assert "passed" in run(*comfy, "validate", cwd=repository).lower()
+        run(*comfy, "pack", cwd=repository)
     with zipfile.ZipFile(repository / "node.zip") as archive:
         assert not [name for name in archive.namelist() if name.startswith(("tests/", "benchmarks/", "tools/"))]
         archive.extractall(tmp_path / "custom_nodes" / "erasure-nodes")

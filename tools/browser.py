@@ -9,7 +9,7 @@ from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
 
-from erasure.cli.client import Client
+from erasure.cli.client import Client, Graph
 from erasure.cli.demo import editor_url
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -33,6 +33,20 @@ def open_tour(page: Page, client: Client) -> None:
     page.goto(editor_url(client))
     ready = "window.app?.extensionManager?.workflow.activeWorkflow?.filename.startsWith('sandbox_tour')"
     page.wait_for_function(f"!!({ready} && app.rootGraph.nodes.length)", timeout=90_000)
+
+
+def run(page: Page) -> str:
+    """Gives the event that ended the run."""
+    return page.evaluate("""() => new Promise(resolve => {
+        for (const end of ["execution_success", "execution_error"])
+            app.api.addEventListener(end, ({detail}) => resolve(detail.exception_message ?? end), {once: true});
+        app.queuePrompt(0, 1);
+    })""")
+
+
+def load(page: Page, graph: Graph) -> None:
+    nodes = with_defaults(Client(page.evaluate("location.origin")), graph.nodes)
+    page.evaluate("nodes => app.loadApiJson(nodes, 'test')", nodes)
 
 
 def with_defaults(client: Client, nodes: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Probing passes on the model that is being sampled, remembered for each prompt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ _Result = tuple[Tensor, Tensor]
 
 
 @lru_cache(maxsize=64)
-def _memory(*key: object) -> tuple[dict[tuple[int, ...], _Result], WeakKeyDictionary[Lora, _Result]]:
+def _memory(*key: object) -> tuple[MutableMapping[object, _Result], MutableMapping[object, _Result]]:
     """For one prompt on one model: the base's passes by their size, and each LoRA's."""
     return {}, WeakKeyDictionary()
 
@@ -37,13 +37,10 @@ def looker(
     def look(lora: Lora, on: bool) -> _Result:
         height, width = (lora.record.settings[side] for side in ("height", "width")) if lora.record else own
         shape = passes.latent_shape(model, width, height)
-        if lora not in erased if on else shape not in bases:
+        known, name = (erased, lora) if on else (bases, shape)
+        if name not in known:
             with attached(model, [Adapter(deltas[lora], x.device, model.get_dtype_inference())] if on else []):
-                result = passes.look(model, probing.noise(shape).to(x.device), inputs)
-            if on:
-                erased[lora] = result
-            else:
-                bases[shape] = result
-        return erased[lora] if on else bases[shape]
+                known[name] = passes.look(model, probing.noise(shape).to(x.device), inputs)
+        return known[name]
 
     return look

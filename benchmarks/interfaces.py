@@ -1,0 +1,97 @@
+"""Each node through the API, the editor and `erasure batch`, at a usual size and about ten times that."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import Page
+
+from erasure.cli.client import Client
+from erasure.cli.launch import PACK_NAME
+from tools import browser
+
+from .bench import heading, row, seconds, server
+from .jobs import CASES, Case, Job, furnish
+
+_PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+def job(client: Client, case: Case, size: int) -> Job:
+    """With the defaults that the editor would fill in, so that the host's cache serves each interface alike."""
+    case.build(graph := Job(uuid.uuid4().hex), size)
+    graph.nodes = browser.with_defaults(client, graph.nodes)
+    return graph
+
+
+def with_growth(process: psutil.Process, work: Callable[[], object]) -> tuple[float, float]:
+    """Its seconds, and by how many MB the process grew at most."""
+    sizes, done = [process.memory_info().rss], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    taken = seconds(work)
+    done.set()
+    return taken, (max(sizes) - sizes[0]) / 1e6
+
+
+def in_editor(page: Page, graph: Job) -> float:
+    """From Run until the panels are painted."""
+    browser.load(page, graph)
+
+    def press() -> None:
+        if (end := browser.run(page)) != "execution_success":
+            raise RuntimeError(end)
+        page.evaluate(_PAINTED)
+
+    page.wait_for_timeout(500)
+    return seconds(press)
+
+
+def by_command(client: Client, graph: Job) -> float:
+    graph.add("PrimitiveString", "note", value="")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "workflow.json").write_text(json.dumps(graph.nodes))
+        Path(folder, "rows.csv").write_text("note.value\none")
+        command = [sys.executable, "-m", "erasure.cli", "batch", f"{folder}/workflow.json", f"{folder}/rows.csv"]
+        return seconds(lambda: subprocess.check_output([*command, "--server", client.url, "--out", f"{folder}/out"]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a pattern for the cases' labels")
+    parser.add_argument("--home", type=Path, default=Path("output/interfaces"), help="a rerun finds its files there")
+    arguments = parser.parse_args()
+    with server(arguments.home) as (client, home):
+        furnish(client, home)
+    with server(home) as (client, _):
+        (process,) = psutil.Process().children()
+        start = re.search(rf"([\d.]+) seconds: .*{PACK_NAME}", (home / "comfyui.log").read_text(errors="replace"))
+        print(f"With those files there, ComfyUI's log gives the pack {start and start[1]} s of its start.")
+        with browser.editor(client) as page:
+            heading("Node", "Size", "API, s", "Editor, s", "Command, s", "Server's growth, MB")
+            for case in (case for case in CASES if re.search(arguments.only, case.label)):
+                for size in case.sizes:
+                    if not case.trains:
+                        client.run(job(client, case, size))
+                    taken, growth = with_growth(process, partial(client.run, job(client, case, size)))
+                    others = ["", ""]
+                    if size == case.sizes[0] or not case.trains:
+                        both = in_editor(page, job(client, case, size)), by_command(client, job(client, case, size))
+                        others = [f"{one:.2f}" for one in both]
+                    row(case.label, size, f"{taken:.2f}", *others, f"{growth:.0f}")
+
+
+if __name__ == "__main__":
+    main()
