@@ -90,7 +90,7 @@ def at_full_width(folder: Path) -> None:
 
 
 def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
-    rng, decoder, concepts = Random(6), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
+    rng, decoder, concepts = Random(7), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
     papers = {k: clip_aided.top_k(corpus, mappers, k) for k in (2, 5)}
     heading(f"{len(mappers)} concepts loaded", "Count", "This pack", "Paper's top-k routing")
 
@@ -179,7 +179,7 @@ def main() -> None:
         if len(costs) > 1:
             training_costs(corpus, costs)
         captions = arguments.captions.read_text(encoding="utf-8").splitlines()
-        prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2044))
+        prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2045))
         if "accuracy" in arguments.parts:
             accuracy(corpus, mappers, prompts, arguments.count)
         if "terse" in arguments.parts:

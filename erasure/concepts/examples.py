@@ -19,8 +19,6 @@ from .spellings import letter_cases, spellings
 
 _SCENES = 18
 _LONG_SCENES = 4
-_MANY_FORMS = 14
-"""Past this many, spellings share most of their tokens, and each needs fewer scenes."""
 _LOOKALIKES = 12
 _BARE_LOOKALIKES = 4
 _ALIKE = 0.28
@@ -107,11 +105,7 @@ def _mentions(corpus: Corpus, concept: Concept, rng: Random, tick: Tick) -> list
     long = [sentences.lengthened(concept, scene, fits, rng) for scene in scenes[:_LONG_SCENES]]
     padded, found = short[2::PADDED_EVERY], []
     for index, form in enumerate(forms):
-        chosen = (
-            [*rng.sample(short[:5], 3 if len(forms) <= _MANY_FORMS else 2), rng.choice(long[:2])]
-            if index
-            else [*short, *long]
-        )
+        chosen = [*rng.sample(short[:5], 3), rng.choice(long[:2])] if index else [*short, *long]
         if form.isupper():
             chosen[0] = short[0].upper()
         seen = {corpus.pieces.tokens(form)}

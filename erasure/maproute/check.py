@@ -18,7 +18,7 @@ from .mapper import Mapper
 from .routing import Prompt, rewrite, route
 
 _MOST_LEFT = 0.5
-_SENTENCES = 6
+_SENTENCES = 5
 
 Sentence = Sequence[str]
 """A scene, and the name that goes into it."""
