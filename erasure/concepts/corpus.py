@@ -53,7 +53,8 @@ def _kept(rows: Tensor, pooled: Tensor | None, lens: Lens) -> Kept:
 
 
 def _digest(*parts: Tensor | None) -> str:
-    return hashlib.sha256(torch.cat([part.flatten() for part in parts if part is not None]).numpy()).hexdigest()[:16]
+    values = torch.cat([part.flatten() for part in parts if part is not None])
+    return hashlib.sha256(values.numpy().data).hexdigest()[:16]
 
 
 class Corpus:
@@ -91,7 +92,8 @@ class Corpus:
     @cached_property
     def _store(self) -> Store | None:
         """An encoder is known by its exact answer, so that no patched one gets another's rows."""
-        return self._cache and recent(self._cache, _digest(self._probe.rows, self._probe.pooled), _ENCODERS_CACHED)
+        name = _digest(self._probe.rows, self._probe.pooled)
+        return recent(self._cache, name, _ENCODERS_CACHED) if self._cache else None
 
     def _remembered(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
         return self._store.remember(name, [_CACHE_VERSION, *key], compute) if self._store else compute()
