@@ -70,7 +70,7 @@ def test_a_clone_under_any_name_with_its_requirements(comfyui, repository, mappe
 def test_the_registrys_archive(comfyui, repository, mappers, loras, tmp_path, monkeypatch):
     python = environment(tmp_path / "venv")
     run(python, "-m", "pip", "install", "comfy-cli")
-    comfy = python, "-m", "comfy_cli", "--skip-prompt", "--no-enable-telemetry", "node"
+    comfy = python, "-m", "comfy_cli", "--skip-prompt", "--no-enable-telemetry", "--no-json", "node"
     with monkeypatch.context() as own:  # so that it calls no one, and leaves the user's settings alone
         for name, value in {"DO_NOT_TRACK": 1, "COMFY_NO_UPDATE_CHECK": 1, "HOME": tmp_path}.items():
             own.setenv(name, str(value))

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ PADDED_EVERY = 6
 """One sentence in this many has all its padding. The others are lean."""
 _PADDING_ROWS = 3
 _PROBE = "a red kite above an old stone bridge, early in the morning"
+_SHARED = 128
 _ENCODERS_CACHED = 3
 _CACHE_VERSION = "1"
 """Raise it when the same texts would give other contents."""
@@ -61,6 +62,8 @@ class Corpus:
     def __init__(self, encoder: Encoder, cache: Path | None = None) -> None:
         """With a `cache` folder, the keep set outlives the process."""
         self.encoder, self._cache = encoder, cache
+        self.encode_shared = lru_cache(_SHARED)(self.encode)
+        """For sentences with a replacement, which most concepts of a kind have in common."""
         self._common_words: Dictionary | None = None
         self._own_words: tuple[Sequence[str], Dictionary] | None = None
 

@@ -66,9 +66,9 @@ class Examples:
 
 
 def encode_mention(
-    corpus: Corpus, scene: str, spelling: str, stand_in: str = "", padding: int | None = None
+    corpus: Corpus, scene: str, spelling: str, stand_in: str = "", padding: int | None = None, shared: bool = False
 ) -> Mention:
-    encoded = corpus.encode(sentences.fill(scene, spelling), padding)
+    encoded = (corpus.encode_shared if shared else corpus.encode)(sentences.fill(scene, spelling), padding)
     return Mention(scene, spelling, stand_in, padding, encoded, corpus.pieces.slots(scene, spelling))
 
 

@@ -18,7 +18,8 @@ from .mapper import Mapper
 from .routing import Prompt, rewrite, route
 
 _MOST_LEFT = 0.5
-_SENTENCES = 5
+_SENTENCES = 10
+"""With fewer, what is left of a name of many tokens is overstated, and sound Mappers are refused."""
 
 Sentence = Sequence[str]
 """A scene, and the name that goes into it."""
@@ -58,7 +59,8 @@ def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick)
     lens, missed, sums = mapper.router.lens, [], []
     for index, (scene, name) in enumerate(tried):
         texts = sentences.fill(scene, name), sentences.fill(scene, mapper.concept.stand_in)
-        source, target = (_prompt(corpus.encode(text, LEAN if index else None)) for text in texts)
+        padding = LEAN if index else None
+        source, target = _prompt(corpus.encode(texts[0], padding)), _prompt(corpus.encode_shared(texts[1], padding))
         found = route([mapper], source)[mapper]
         if not found.matches:
             missed.append(texts[0])

@@ -40,6 +40,6 @@ def pairs(corpus: Corpus, mentions: Sequence[Mention], tick: Tick) -> list[Pair]
     replaced: dict[tuple[str, str, int | None], Mention] = {}
     for mention in mentions:
         if (key := (mention.scene, mention.stand_in, mention.padding)) not in replaced:
-            replaced[key] = encode_mention(corpus, mention.scene, mention.stand_in, padding=mention.padding)
+            replaced[key] = encode_mention(corpus, mention.scene, mention.stand_in, "", mention.padding, shared=True)
             tick()
     return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.padding]) for mention in mentions]
