@@ -25,6 +25,7 @@ _LONE, _BARE = 0.85, 0.92
 _KEEP_MARGIN = 0.5
 """A phrase that holds the name lets the concept's rows through, so it has to match more surely."""
 _POOLED_SPREADS = 6.0
+_FOLDS = 8
 
 
 @dataclass(frozen=True)
@@ -69,17 +70,22 @@ def _best(prototypes: Sequence[Tensor], directions: Tensor, joined: Tensor) -> l
 def _pooled_reading(examples: Examples) -> Tensor:
     """Fisher's discriminant, scaled to read 0 on other prompts and 1 on the concept's. It fires only when sure.
 
-    Half of the sentences fit it, and the other half set its threshold.
+    Its scale and its noise come from sentences that were left out of the fit, fold by fold.
     """
     groups: list[Sequence[Mention | Kept]] = [examples.mentions, examples.keep, [*examples.near, *examples.spared]]
     own, others, near = ([one.pooled for one in group if one.pooled is not None] for group in groups)
     if not own:
         return torch.zeros(0)
     named, plain, rivals = (functional.normalize(torch.stack(group), dim=1) for group in (own, others, others + near))
-    centre = plain[::2].mean(0)
-    reading = discriminant(named[::2].mean(0) - centre, plain[::2], 0.1)
-    reading = reading / ((named[1::2] - centre) @ reading).mean().abs().clamp(min=1e-6)
-    rival, noise = ((rivals - centre) @ reading).max(), ((plain[1::2] - centre) @ reading).std()
+    centre, fits, signals, noises = plain.mean(0), [], [], []
+    for fold in range(_FOLDS):
+        own_out, out = (torch.arange(len(group)) % _FOLDS == fold for group in (named, plain))
+        fits.append(discriminant(named[~own_out].mean(0) - centre, plain[~out], 0.02))
+        signals.append((named[own_out] - centre) @ fits[-1])
+        noises.append((plain[out] - centre) @ fits[-1])
+    unit = torch.cat(signals).mean().abs().clamp(min=1e-6)
+    reading, noise = torch.stack(fits).mean(0) / unit, torch.cat(noises).std() / unit
+    rival = ((rivals - centre) @ reading).max()
     threshold = max(rival + _MARGIN, _POOLED_SPREADS * noise, torch.tensor(0.5))
     if threshold > _MOST:  # this pooled vector does not tell the concept from other things
         reading, threshold = torch.zeros_like(reading), torch.tensor(1.0)
