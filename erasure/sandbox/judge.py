@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..audit.judge import Verdict
 from .scenes import CLOSE_UP_SIDE, DOT, HORIZONS, backdrop, close_up, styled
 from .sprites import sprite
 from .vocabulary import PLACES, STYLES, THINGS
-
-Verdict = Literal["present", "absent", "unsure", "ruined"]
 
 _SAME_COLOUR = 0.18
 """Two pixels match when no channel differs by more."""
