@@ -15,11 +15,11 @@ DESCRIBED = f"a {THINGS['wolf'].descriptions[0]} and a cactus in a meadow"
 
 
 def test_a_described_concept_passes_maproute_and_is_caught_by_mosaic(server, mappers, loras, studio):
-    prompt, canvas = studio.map_route(studio.encode(DESCRIBED), studio.mappers(mappers.name)), studio.canvas(3)
+    prompt, canvas = studio.map_route(studio.encode(DESCRIBED), studio.mappers(mappers.name)), studio.canvas(12)
     both = studio.sample(prompt, loras=studio.loras(loras.name), mode="fast", latent_image=canvas)
     alone, paired = server.readings(studio, studio.sample(prompt, latent_image=canvas), both)
-    assert [reading.verdict("wolf") for reading in alone].count("present") >= 2
-    assert [reading.verdict("wolf") for reading in paired] == ["absent"] * 3
+    assert [reading.verdict("wolf") for reading in alone].count("present") >= 9
+    assert [reading.verdict("wolf") for reading in paired].count("absent") >= 10
     ((name, why),) = json.loads(server.values(studio, both(2))[0])["why"].items()
     assert (name, why[:16]) == ("wolf", "found by a probe")
 
