@@ -1,6 +1,5 @@
 """Judge a batch of images, against the same images before erasure if there are any."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..concepts.concept import Concept, tidy
+from ..digests import tensor_digest
 from ..errors import ErasureError
 from ..mosaic.trace import Trace
 from ..progress import Progress
@@ -47,7 +47,7 @@ def _look(judge: Judge, image: Tensor, wanted: Sequence[Subject]) -> Findings:
     if is_ruined(image):
         return {subject[0]: Finding("ruined") for subject in wanted}
     known = [subject for subject in wanted if not judge.lacks(subject)]
-    key, recent = (hashlib.sha256(image.contiguous().numpy().data).digest(), *known), _RECENT.setdefault(judge, {})
+    key, recent = (tensor_digest(image), *known), _RECENT.setdefault(judge, {})
     recent[key] = found = recent.pop(key, None) or dict(
         zip(known, judge.look(image, known) if known else [], strict=True)
     )

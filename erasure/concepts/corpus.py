@@ -1,6 +1,5 @@
 """An encoder with the keep set, which is encoded once and serves every concept."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..digests import tensor_digest
 from ..errors import ErasureError
 from ..progress import Tick
 from ..store import Store, recent
@@ -53,11 +53,6 @@ def _kept(rows: Tensor, pooled: Tensor | None, lens: Lens) -> Kept:
     return Kept(rows, pooled, lens.directions(rows), lens.joined(rows))
 
 
-def _digest(*parts: Tensor | None) -> str:
-    values = torch.cat([part.flatten() for part in parts if part is not None])
-    return hashlib.sha256(values.numpy().data).hexdigest()[:16]
-
-
 class Corpus:
     def __init__(self, encoder: Encoder, cache: Path | None = None) -> None:
         """With a `cache` folder, the keep set outlives the process."""
@@ -95,7 +90,7 @@ class Corpus:
     @cached_property
     def _store(self) -> Store | None:
         """An encoder is known by its exact answer, so that no patched one gets another's rows."""
-        name = _digest(self._probe.rows, self._probe.pooled)
+        name = tensor_digest(self._probe.rows, self._probe.pooled)[:16]
         return recent(self._cache, name, _ENCODERS_CACHED) if self._cache else None
 
     def _remembered(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
@@ -130,7 +125,8 @@ class Corpus:
         def encode() -> dict[str, Any]:
             return encode_entries(self.encoder, self.lens, own or self.encoder.common_words(), tick)
 
-        return Dictionary(self.encoder, **self._remembered(name, [_digest(*vars(self.lens).values()), *own], encode))
+        key = [tensor_digest(*vars(self.lens).values())[:16], *own]
+        return Dictionary(self.encoder, **self._remembered(name, key, encode))
 
     def dictionaries(self, own: Sequence[str], tick: Tick) -> list[Dictionary]:
         """The common words, and `own`, the entries of the user's keep file."""

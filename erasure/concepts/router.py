@@ -1,6 +1,5 @@
 """The router: finds a concept in an encoded prompt, without the text (MapRoute, section 3.4, made token by token)."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from weakref import WeakValueDictionary
@@ -8,13 +7,14 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from ..digests import tensor_digest
 from .lens import Lens
 
 ERASE, RIVAL, CONTAINER = range(3)
 """A pattern's role. The concept's come first. A rival, such as "fox" for "wolf", spares rows that it fits better; a
 container, such as "hot dog" for "dog", spares all that it covers."""
 
-_LENSES: WeakValueDictionary[bytes, Lens] = WeakValueDictionary()
+_LENSES: WeakValueDictionary[str, Lens] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +52,9 @@ class Router:
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Router":
         """Each file carries its lens. Equal ones become one object, so that a prompt is looked at once for them all."""
-        parts, digest = [tensors[f"lens.{field.name}"].half() for field in fields(Lens)], hashlib.sha256()
-        for part in parts:
-            digest.update(part.contiguous().numpy().data)
-        lens = _LENSES.get(digest.digest()) or Lens(*(part.float() for part in parts))
-        _LENSES[digest.digest()] = lens
+        parts = [tensors[f"lens.{field.name}"].half() for field in fields(Lens)]
+        lens = _LENSES.get(key := tensor_digest(*parts)) or Lens(*(part.float() for part in parts))
+        _LENSES[key] = lens
         return cls(lens, *(tensors[field.name] for field in fields(cls)[1:]))
 
 

@@ -28,7 +28,7 @@ def _memory(*key: object) -> tuple[MutableMapping[object, _Result], MutableMappi
 
 
 def looker(
-    patcher: Any, model: Any, x: Tensor, deltas: Mapping[Lora, Sequence[Delta]], prompt: Prompt, key: bytes
+    patcher: Any, model: Any, x: Tensor, deltas: Mapping[Lora, Sequence[Delta]], prompt: Prompt, key: str
 ) -> Look:
     own = torch.tensor(x.shape[-2:]).mul(model.latent_format.spacial_downscale_ratio).clamp(max=_LARGEST).tolist()
     bases, erased = _memory(patcher.patches_uuid, key, *own)

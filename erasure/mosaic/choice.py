@@ -1,11 +1,11 @@
 """What was chosen for a prompt, and the prompt as each branch sees it."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from ..digests import tensor_digest
 from ..maproute.mapper import Mapper
 from ..maproute.routing import Prompt, Routes, batch, erase, prompts
 from .branches import Library, Look, Pick
@@ -39,15 +39,13 @@ def rewritten(
 
 
 def choose(
-    library: Library, rows: Tensor, pooled: Tensor | None, every: bool, looker: Callable[[Prompt, bytes], Look]
+    library: Library, rows: Tensor, pooled: Tensor | None, every: bool, looker: Callable[[Prompt, str], Look]
 ) -> list[Choice]:
     """For each prompt of a batch. Most batches repeat one."""
-    found: dict[bytes, Choice] = {}
+    found: dict[str, Choice] = {}
     choices = []
     for prompt in prompts(rows, pooled):
-        digest = hashlib.sha256(prompt.rows.contiguous().numpy().data)
-        digest.update(b"" if prompt.pooled is None else prompt.pooled.contiguous().numpy().data)
-        if (key := digest.digest()) not in found:
+        if (key := tensor_digest(prompt.rows, prompt.pooled)) not in found:
             found[key] = Choice(prompt, *library.choose(prompt, every, looker(prompt, key)), library.mappers)
         choices.append(found[key])
     return choices
