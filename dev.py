@@ -6,7 +6,7 @@
   lint               ruff, mypy, the import rules and, with Node.js, a linter on js/
   bench NAME ...     run benchmarks/NAME.py
   templates          write example_workflows/ again, from tools/workflows.py
-  sandbox [FOLDER]   train the sandbox's weights again, into output/sandbox by default
+  sandbox NAME       train the FLUX or the Z-Image sandbox's weights again, into output/sandbox
 
 Set COMFYUI_PATH to use another ComfyUI. It is not written to, and its own environment is not used.
 """
@@ -119,7 +119,7 @@ def main() -> None:
             run(PYTHON, "-m", "tools.templates")
         case "sandbox":
             os.environ["PYTHONPATH"] = str(host)
-            run(PYTHON, "-m", "erasure.host.sandbox_recipe", *(arguments or ["output/sandbox"]))
+            run(PYTHON, "-m", "erasure.host.sandbox_recipe", *arguments)
 
 
 if __name__ == "__main__":

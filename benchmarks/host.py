@@ -34,7 +34,7 @@ T5_BASE = "google/flan-t5-base"
 
 
 def sandbox_clip() -> comfy.sd.CLIP:
-    return sandbox.load_clip(models.download_t5(), models.WEIGHTS / models.POOLED_FILE)
+    return sandbox.load_flux_clip(models.download_t5(), models.WEIGHTS / models.POOLED_FILE)
 
 
 def wide_t5() -> comfy.sd.CLIP:

@@ -49,7 +49,7 @@ class Counted(HostFlux):
 
 def count_passes(steps: Sequence[int]) -> dict[int, int]:
     clip = host.sandbox_clip()
-    flux, side = Counted(sandbox.load_model(), clip), models.IMAGE_SIZE
+    flux, side = Counted(sandbox.load_flux(), clip), models.IMAGE_SIZE
     prompt = flux.encode("a penguin")
     with flux.loaded():
         flux.velocity(probing.noise(flux.latent_shape(side, side)), torch.tensor(1.0), prompt)

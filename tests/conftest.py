@@ -24,6 +24,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
+    parser.addoption(
+        "--reuse",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the trained libraries there, so that later runs skip training",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -113,16 +119,20 @@ def home(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def server(comfyui, tmp_path_factory):
+def server(comfyui, tmp_path_factory, pytestconfig):
     home = tmp_path_factory.mktemp("comfyui")
+    if reused := pytestconfig.getoption("--reuse"):
+        (reused / "cache").mkdir(parents=True, exist_ok=True)
+        (home / "user").mkdir()
+        (home / "user" / "__cache").symlink_to(reused.absolute() / "cache")
     with launch(comfyui, with_probes(home)) as client:
         yield Server(client, home)
     shutil.rmtree(home / "models" / "text_encoders")
 
 
-def _train(server, kind, concepts):
+def _train(server, kind, concepts, reused):
     """Once, whichever of pytest's workers asks first."""
-    shared = server.home.parents[1 if "PYTEST_XDIST_WORKER" in os.environ else 0] / f"trained-{kind}"
+    shared = (reused or server.home.parents[1 if "PYTEST_XDIST_WORKER" in os.environ else 0]) / f"trained-{kind}"
     folder, report = server.folder(kind, "trained"), shared.with_suffix(".json")
     with FileLock(shared.with_suffix(".lock")):
         if report.exists():
@@ -136,12 +146,13 @@ def _train(server, kind, concepts):
 
 
 @pytest.fixture(scope="session")
-def libraries(server):
+def libraries(server, pytestconfig):
     """The two workers start at opposite ends, so that neither waits for the other."""
     things = ("wolf", "fire truck", "Captain Nova")
     jobs = [("mappers", (*things, "sepia")), ("loras", things)]
     order = -1 if os.environ.get("PYTEST_XDIST_WORKER") == "gw1" else 1
-    return {kind: _train(server, kind, concepts) for kind, concepts in jobs[::order]}
+    reused = pytestconfig.getoption("--reuse")
+    return {kind: _train(server, kind, concepts, reused) for kind, concepts in jobs[::order]}
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,13 @@ def _ids(tokens: dict[str, Any]) -> dict[str, Ids]:
     return {key: tuple(token[0] for section in tokens[key] for token in section) for key in reversed(tokens)}
 
 
+def caption_words() -> list[str]:
+    """List the whole words of the host's CLIP vocabulary, which is ordered by their frequency in image captions."""
+    vocabulary = json.loads((Path(comfy.sd1_clip.__file__).with_name("sd1_tokenizer") / "vocab.json").read_bytes())
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    return [token.removesuffix("</w>") for token in tokens if re.fullmatch(r"[a-z]{3,}</w>", token)]
+
+
 class HostEncoder:
     lanes: tuple[tuple[slice, ...], ...]
 
@@ -72,9 +79,7 @@ class HostEncoder:
 
         A rarer word is taken where it is one token to this encoder: then nothing but its meaning sets it apart.
         """
-        vocabulary = json.loads((Path(comfy.sd1_clip.__file__).with_name("sd1_tokenizer") / "vocab.json").read_bytes())
-        tokens = sorted(vocabulary, key=vocabulary.get)
-        found = [word[1] for token in tokens if (word := re.fullmatch(r"([a-z]{3,})</w>", token))]
+        found = caption_words()
 
         def length(word: str) -> int:
             return len(unpadded(self.tokenize(f"the {word}")[-1]))

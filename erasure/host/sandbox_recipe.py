@@ -1,6 +1,6 @@
-"""Gives the sandbox's recipe ComfyUI's FLUX class and text encoders, with no server. Run by `python dev.py sandbox`."""
+"""Give the sandboxes' recipes ComfyUI's model classes and text encoders. `python dev.py sandbox` runs this."""
 
-import sys
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ from comfy.cli_args import args
 from torch import Tensor, nn
 
 from ..sandbox import models
-from ..sandbox.recipe.data import Text
-from ..sandbox.recipe.flow import train
+from ..sandbox.recipe import flux as flux_recipe
+from ..sandbox.recipe import flux_data, z_image
 from ..sandbox.vocabulary import PLACES, STYLES, THINGS
 
 args.cpu = True  # read when comfy.model_management is first imported
@@ -51,10 +51,41 @@ def new_flux() -> nn.Module:
     return flux
 
 
-def host_text(t5_file: Path) -> Text:
-    from .sandbox import load_clip
+def new_z_image() -> nn.Module:
+    import comfy.model_management
+    from comfy.ldm.lumina.model import NextDiT
 
-    clip = load_clip(t5_file)
+    comfy.model_management.in_training = True
+    model = NextDiT(operations=nn, **models.Z_IMAGE)
+    options = {"optimized_attention_override": _attention}
+
+    def with_plain_attention(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        compiled = torch.compile(forward, dynamic=False, options={"pattern_matcher": False})
+
+        def block(x: Tensor, mask: None, rope: Tensor, time: Tensor | None = None, **_: Any) -> Tensor:
+            for sequence in (x, rope):
+                torch._dynamo.mark_dynamic(sequence, 1)
+            return compiled(x, mask, rope, time, transformer_options=options)
+
+        return block
+
+    for block in (*model.noise_refiner, *model.layers):
+        block.forward = with_plain_attention(block.forward)
+    return model
+
+
+def _idle_words() -> list[str]:
+    """List frequent caption words that name nothing in the sandbox's world."""
+    from .encoder import caption_words
+
+    known = repr((THINGS, PLACES, list(STYLES))).lower()
+    return [word for word in caption_words()[:6000] if word not in known]
+
+
+def flux_text() -> flux_data.Text:
+    from .sandbox import load_flux_clip
+
+    clip = load_flux_clip(models.download_t5())
 
     def tokenize(prompt: str, length: int) -> tuple[list[int], list[int]]:
         tokens = clip.tokenize(prompt, tokenizer_options={"t5xxl_min_length": length})
@@ -64,15 +95,35 @@ def host_text(t5_file: Path) -> Text:
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             return clip.cond_stage_model.t5xxl.encode(ids)[0]
 
-    known = repr((THINGS, PLACES, list(STYLES))).lower()
-    vocabulary = clip.tokenizer.clip_l.inv_vocab
-    words = (
-        vocabulary[index].removesuffix("</w>") for index in range(512, 12_000) if vocabulary[index].endswith("</w>")
-    )
-    return Text(
-        tokenize, encode_t5, [word for word in words if word.isascii() and word.isalpha() and word not in known]
-    )
+    return flux_data.Text(tokenize, encode_t5, _idle_words())
+
+
+def z_image_text() -> z_image.Text:
+    from .sandbox import load_llm_clip
+
+    clip = load_llm_clip(models.download_llm())
+
+    def tokenize(prompt: str) -> list[int]:
+        return [token for token, _ in clip.tokenize(prompt)["qwen3_4b"][0]]
+
+    def encode(ids: list[list[int]]) -> Tensor:
+        with torch.no_grad():
+            return clip.cond_stage_model.qwen3_4b.encode(ids)[0]
+
+    return z_image.Text(tokenize, encode, _idle_words())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Train a sandbox's weights from nothing.")
+    parser.add_argument("sandbox", choices=models.SANDBOXES)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("output/sandbox"))
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    if arguments.sandbox == models.FLUX_SANDBOX:
+        flux_recipe.train(new_flux, flux_text(), arguments.folder)
+    else:
+        z_image.train(new_z_image(), z_image_text(), arguments.folder)
 
 
 if __name__ == "__main__":
-    train(new_flux, host_text(models.download_t5()), Path(sys.argv[1]))
+    main()

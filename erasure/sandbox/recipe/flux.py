@@ -1,6 +1,5 @@
-"""Three stages: flow matching, the same with wrong layouts to mend, and guidance distillation."""
+"""Train the FLUX sandbox in three stages: flow matching, the same with wrong layouts to mend, and guidance distillation."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from random import Random
@@ -12,7 +11,8 @@ from torch.nn import functional
 
 from .. import models
 from ..autoencoder import USED_CHANNELS
-from .data import Batch, Data, Text
+from .flux_data import Batch, Data, Text
+from .optimisation import optimise
 
 _DRAWING_STEPS = 7000
 _MENDING_STEPS = 6000
@@ -47,48 +47,20 @@ def _initialise(flux: nn.Module) -> None:
 def _velocity(flux: nn.Module, batch: Batch, guidance: Tensor | None = None, empty: bool = False) -> Tensor:
     text = (batch.empty_tokens, batch.empty_pooled) if empty else (batch.tokens, batch.pooled)
     with torch.autocast("cpu", torch.bfloat16):
-        return flux(batch.noisy, batch.sigma.flatten(), *text, guidance).float()
-
-
-def _optimise(flux: nn.Module, loss_of: Callable[[], Tensor], steps: int, rate: float, horizon: int) -> None:
-    """The rate falls in a line that would reach zero at step `horizon`."""
-    named = dict(flux.named_parameters())
-    matrices = {name for name in named if named[name].ndim == 2 and "blocks" in name and "mod" not in name}
-    others = [named[name] for name in named if name not in matrices]
-    optimizers = [
-        torch.optim.Muon([named[name] for name in sorted(matrices)], rate, 0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, rate, (0.9, 0.97), 1e-8, 0, fused=True),
-    ]
-    schedules = [
-        torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1, 1.6 * (1 - step / horizon)))
-        for optimizer in optimizers
-    ]
-    started, total = time.monotonic(), 0.0
-    for step in range(1, steps + 1):
-        loss = loss_of()
-        flux.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(flux.parameters(), 1.0)
-        for optimizer, schedule in zip(optimizers, schedules, strict=True):
-            optimizer.step()
-            schedule.step()
-        total += loss.item()
-        if step % 250 == 0:
-            print(f"step {step}/{steps}: loss {total / 250:.4f}, {time.monotonic() - started:.0f} s", flush=True)
-            total = 0.0
+        return flux(batch.pictures.noisy, batch.pictures.sigma.flatten(), *text, guidance).float()
 
 
 def _flow_loss(flux: nn.Module, batch: Batch) -> Tensor:
-    return functional.mse_loss(_velocity(flux, batch), (batch.noisy - batch.clean) / batch.sigma)
+    return functional.mse_loss(_velocity(flux, batch), batch.pictures.velocity_towards(batch.pictures.clean))
 
 
 def learn_drawing(flux: nn.Module, data: Data, rng: Random) -> None:
-    _optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True)), _DRAWING_STEPS, 2.5e-3, 14_000)
+    optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True)), _DRAWING_STEPS, 2.5e-3, 14_000)
 
 
 def learn_mending(flux: nn.Module, data: Data, rng: Random) -> None:
     steps = _MENDING_STEPS
-    _optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True, _MISTAKES)), steps, 2.5e-3, steps)
+    optimise(flux, lambda: _flow_loss(flux, data.batch(_BATCH, rng, True, _MISTAKES)), steps, 2.5e-3, steps)
 
 
 def learn_guidance(flux: nn.Module, teacher: nn.Module, data: Data, rng: Random) -> None:
@@ -97,12 +69,12 @@ def learn_guidance(flux: nn.Module, teacher: nn.Module, data: Data, rng: Random)
         guidance = 1 + 4 * torch.rand(_BATCH)
         with torch.no_grad():
             pull = _velocity(teacher, batch, empty=True) - _velocity(teacher, batch)
-        extra = (guidance.view(-1, 1, 1, 1) - 1) / 4 * (batch.sigma > _GUIDED_ABOVE)
-        clean = (batch.clean + extra * batch.sigma * pull).clamp(-1, 1)
-        return functional.mse_loss(_velocity(flux, batch, guidance), (batch.noisy - clean) / batch.sigma)
+        extra = (guidance.view(-1, 1, 1, 1) - 1) / 4 * (batch.pictures.sigma > _GUIDED_ABOVE)
+        clean = (batch.pictures.clean + extra * batch.pictures.sigma * pull).clamp(-1, 1)
+        return functional.mse_loss(_velocity(flux, batch, guidance), batch.pictures.velocity_towards(clean))
 
     teacher.load_state_dict(flux.state_dict())
-    _optimise(flux, loss, _GUIDANCE_STEPS, 4e-4, _GUIDANCE_STEPS)
+    optimise(flux, loss, _GUIDANCE_STEPS, 4e-4, _GUIDANCE_STEPS)
 
 
 def train(new_flux: Callable[[], nn.Module], text: Text, folder: Path) -> None:

@@ -1,23 +1,20 @@
-"""Encoded prompts, and batches of freshly painted and noised pictures for them."""
+"""The FLUX sandbox's training data: encoded prompts, and batches of pictures for them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 
 import torch
 from torch import Tensor
 
-from ..autoencoder import pack
 from ..captions import caption, random_scene
 from ..models import TEXT_LENGTH
-from ..scenes import Scene, paint, random_backdrop
-from ..vocabulary import THINGS
+from ..scenes import Scene
+from .pictures import Pictures, noised_pictures
 from .pooled import train_pooled
-from .posterior import posterior_mean
 
 _PROMPTS = 40_000
 _LONG = 48
-_MENDED_ABOVE = 0.72
 # (rows of cells, columns of cells, text length): its share of the training steps, in percent
 _FORMATS = {
     (2, 2, TEXT_LENGTH): 68,
@@ -43,23 +40,11 @@ class Text:
 
 @dataclass(frozen=True)
 class Batch:
-    noisy: Tensor
-    sigma: Tensor
-    clean: Tensor
+    pictures: Pictures
     tokens: Tensor
     pooled: Tensor
     empty_tokens: Tensor
     empty_pooled: Tensor
-
-
-def _mistaken(scene: Scene, cells: int, rng: Random) -> Scene:
-    """The scene as a sampler gets it wrong: a thing is missing, or there twice, or was never asked for."""
-    things = rng.sample(scene.things, len(scene.things))
-    if things and (len(things) == cells or rng.random() < 0.7):
-        things.pop()
-    if rng.random() < 0.75:
-        things.append(rng.choice(things if things and rng.random() < 0.7 else list(THINGS)))
-    return replace(scene, things=tuple(things))
 
 
 class Data:
@@ -98,18 +83,6 @@ class Data:
         unprompted = (draw > 0.04) & (draw < 0.1) & dropout
         tokens[unprompted], pooled[unprompted] = empty_tokens, empty_pooled
 
-        backgrounds = [random_backdrop(scene, rng, *key[:2]) for scene in scenes]
-        pictures = torch.stack([paint(*pair, rng) for pair in zip(scenes, backgrounds, strict=True)]) * 2 - 1
-        even = (torch.randperm(size) + torch.rand(size)) / size
-        sigma = (4.5 * even / (1 + 3.5 * even)).clamp(0.03, 1).view(-1, 1, 1, 1)  # half of them above 0.82
-        for index, scene in enumerate(scenes):
-            # Noised true pictures never show a wrong layout, so from them alone the model cannot learn to mend one.
-            mendable = sigma[index] > _MENDED_ABOVE and not (scene.close_up or unprompted[index])
-            if mistakes and mendable and rng.random() < mistakes:
-                wrong = paint(_mistaken(scene, key[0] * key[1], rng), backgrounds[index], rng)
-                pictures[index].lerp_(wrong * 2 - 1, rng.uniform(0.6, 1))
-        noisy = (1 - sigma) * pictures + sigma * torch.randn_like(pictures)
-        mean = posterior_mean(noisy, sigma, torch.stack(backgrounds) * 2 - 1, scenes)
-        clean = torch.where(torch.tensor([scene.close_up for scene in scenes]).view(-1, 1, 1, 1), pictures, mean)
+        pictures = noised_pictures(scenes, key[:2], unprompted, mistakes, rng)
         empty = empty_tokens.expand_as(tokens), empty_pooled.expand_as(pooled)
-        return Batch(pack(noisy), sigma, pack(clean), tokens, pooled, *empty)
+        return Batch(pictures, tokens, pooled, *empty)
