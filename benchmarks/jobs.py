@@ -9,10 +9,10 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from PIL import Image
 
-from erasure import files
 from erasure.cli.client import Client, Output
 from erasure.cli.studio import Studio
 from erasure.concepts import words
+from erasure.library import files
 
 _TARGETS, _IDLE = ("duck", "polar bear"), "robot"
 _PROMPT = "down by the shore are a duck, a polar bear and a tree"

@@ -13,15 +13,15 @@ import torch
 
 from . import host  # isort: skip
 
-from erasure.concepts.corpus import Corpus
-from erasure.concepts.encoding import Encoded
 from erasure.host.encoder import HostEncoder
 from erasure.maproute import clip_aided, paper
 from erasure.maproute.mapper import Mapper
 from erasure.maproute.mapper_file import read_mapper
 from erasure.maproute.routing import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
-from erasure.progress import quiet
+from erasure.reporting.progress import quiet
+from erasure.routing.cached_encoder import Corpus
+from erasure.routing.encoding import Encoded
 
 from .bench import heading, rate, row, seconds
 from .decoder import Decoder

@@ -22,15 +22,15 @@ import comfy.utils
 from comfy_extras.nodes_nag import NAGuidance
 
 from erasure.concepts.concept import Concept
-from erasure.files import Record
 from erasure.host import encoder, mosaic
 from erasure.host.training import HostFlux
+from erasure.library.files import Record
 from erasure.maproute.routing import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing
 from erasure.mosaic.recipes import text_stream
 from erasure.mosaic.sampling import MosaicSettings
-from erasure.progress import quiet
+from erasure.reporting.progress import quiet
 from erasure.sandbox import models
 from nodes import CLIPTextEncode, KSampler
 

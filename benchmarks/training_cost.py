@@ -19,7 +19,7 @@ from erasure.host.training import HostFlux
 from erasure.mosaic import probing
 from erasure.mosaic.recipes import text_stream
 from erasure.mosaic.training import LoraSettings, train_loras
-from erasure.progress import quiet
+from erasure.reporting.progress import quiet
 from erasure.sandbox import models
 
 from .bench import heading, row, seconds

@@ -6,10 +6,10 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import require_distinct, tidy
-from ..erasure.errors import ErasureError
-from ..erasure.files import SUFFIX
 from ..erasure.host import folders
-from ..erasure.library import Entry
+from ..erasure.library.files import SUFFIX
+from ..erasure.library.folder import Entry
+from ..erasure.reporting.errors import ErasureError
 from .sockets import lines_input
 
 _LISTED = 200

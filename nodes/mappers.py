@@ -7,7 +7,6 @@ from comfy_api.latest import io
 
 from ..erasure.concepts.concept import Concept
 from ..erasure.concepts.table import read_keep
-from ..erasure.errors import ErasureError
 from ..erasure.host import encoder, folders
 from ..erasure.host.progress import progress_bar
 from ..erasure.maproute import clip_aided
@@ -15,6 +14,7 @@ from ..erasure.maproute.mapper import Mapper
 from ..erasure.maproute.mapper_file import CHECKPOINTS, read_mapper
 from ..erasure.maproute.routing import Conditioning, map_route
 from ..erasure.maproute.training import METHODS, MapperSettings, train_mappers
+from ..erasure.reporting.errors import ErasureError
 from . import sockets
 from .library import LoaderNode, TrainingNode
 from .sockets import CATEGORY, Mappers

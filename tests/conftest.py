@@ -16,7 +16,7 @@ from erasure.cli.client import Client
 from erasure.cli.launch import launch
 from erasure.cli.studio import Studio, read_picture
 from erasure.concepts.concept import Concept
-from erasure.files import file_name
+from erasure.library.files import file_name
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from erasure import files
 from erasure.concepts.concept import Concept
-from erasure.errors import ErasureError
+from erasure.library import files
 from erasure.maproute.mapper_file import read_mapper
 from erasure.mosaic.lora import read_lora
+from erasure.reporting.errors import ErasureError
 
 RECORD = files.Record(
     "Mapper", Concept.typed("Zoë", "person", aliases="Z."), {"method": "", "steps": 1}, {}, {"text encoder": [1.0, 2.0]}

@@ -17,7 +17,7 @@ import resource, sys
 from pathlib import Path
 from erasure.cli.batch import rows, workflow
 from erasure.concepts import concept, table
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 from erasure.mosaic.lora import read_lora
 import psutil
 room = psutil.Process().memory_info().vms + (1500 << 20)

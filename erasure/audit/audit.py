@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..concepts.concept import Concept, tidy
-from ..digests import tensor_digest
-from ..errors import ErasureError
 from ..mosaic.trace import Trace
-from ..progress import Progress
-from ..sheet import Cell, sheet
+from ..reporting.errors import ErasureError
+from ..reporting.progress import Progress
+from ..reporting.sheet import Cell, sheet
+from ..storage.digests import tensor_digest
 from . import measures
 from .judge import STYLE, Finding, Judge, Subject, is_ruined
 from .references import to_pillow

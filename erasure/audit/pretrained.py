@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from .references import to_pillow
 
 CONFIG = "config.json"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..concepts import words
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from .judge import STYLE, Finding, Judge, Subject, graded
 from .pretrained import Pretrained
 from .references import References

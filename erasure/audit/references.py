@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from .judge import STYLE, Subject
 
 PHOTOS = (".png", ".jpg", ".jpeg", ".webp")

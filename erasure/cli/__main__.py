@@ -6,7 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from .batch.run import Backend, run_batch
 from .batch.servers import PATIENCE, Servers
 from .batch.workflow import Workflow

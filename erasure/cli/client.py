@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import requests
 from PIL import Image
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 
 _TIMEOUT = 60
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25

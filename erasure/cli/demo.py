@@ -5,10 +5,10 @@ import webbrowser
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
+from ..reporting.sheet import MASK_COLOURS, Cell, overlay, sheet
 from ..sandbox import judge, tour
 from ..sandbox.trials import lacks, shows
-from ..sheet import MASK_COLOURS, Cell, overlay, sheet
 from .client import Client, Graph, Output, Result
 from .launch import PACK_NAME, launch
 from .studio import Studio, read_picture

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from ..sandbox import models
 from .client import Client
 

@@ -1,1 +1,1 @@
-"""What to erase, the prompts built from it, and the router that finds it in an encoded prompt."""
+"""What to erase: concepts, their tables, their spellings, and sentences made from them."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 
 NOTHING = "nothing"
 """The replacement that just drops the concept."""

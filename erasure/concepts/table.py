@@ -4,8 +4,8 @@ import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from .. import tables
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
+from ..storage import tables
 from .concept import MAX_PHRASE, Concept, tidy
 
 MAX_CONCEPTS = 20_000

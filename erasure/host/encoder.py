@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary, proxy
 import comfy.model_management
 import comfy.sd1_clip
 
-from ..concepts.corpus import Corpus
-from ..concepts.encoding import Encoded, Ids, unpadded
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
+from ..routing.cached_encoder import Corpus
+from ..routing.encoding import Encoded, Ids, unpadded
 from . import folders
 
 _CORPORA: WeakKeyDictionary[Any, Corpus] = WeakKeyDictionary()

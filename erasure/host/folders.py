@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 import folder_paths
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 
 MAPPERS = "mappers"
 LORAS = "loras"

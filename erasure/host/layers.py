@@ -9,8 +9,8 @@ import comfy.lora_convert
 import comfy.model_base
 from comfy.weight_adapter import LoRAAdapter
 
-from ..errors import ErasureError
 from ..mosaic.lora import Delta, Lora
+from ..reporting.errors import ErasureError
 
 _DELTAS: WeakKeyDictionary[Any, WeakKeyDictionary[Lora, list[Delta]]] = WeakKeyDictionary()
 

@@ -7,10 +7,10 @@ import comfy.model_management
 from comfy.weight_adapter import LoRAAdapter
 from torch import Tensor
 
-from ..concepts.examples import encode_mention
-from ..errors import ErasureError
 from ..mosaic import merges
 from ..mosaic.lora import Delta, Lora
+from ..reporting.errors import ErasureError
+from ..routing.examples import encode_mention
 from . import encoder
 from .layers import deltas_of, require_flux
 

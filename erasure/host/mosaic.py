@@ -12,7 +12,6 @@ from torch import Tensor
 
 from nodes import KSampler  # the host's module of that name
 
-from ..errors import ErasureError
 from ..maproute.mapper import Mapper
 from ..maproute.routing import prompts
 from ..mosaic.branches import Library
@@ -20,6 +19,7 @@ from ..mosaic.choice import Choice, choose, rewritten
 from ..mosaic.lora import Delta, Lora
 from ..mosaic.sampling import MosaicSettings, Picks, Run
 from ..mosaic.trace import Place
+from ..reporting.errors import ErasureError
 from . import probe
 from .adapters import Adapter, attached
 from .editor import Live

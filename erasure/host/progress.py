@@ -6,7 +6,7 @@ from typing import Any
 import comfy.model_management
 import comfy.utils
 
-from ..progress import Progress
+from ..reporting.progress import Progress
 from .editor import Live
 
 _MARKS = 1000

@@ -16,7 +16,7 @@ from comfy.supported_models_base import ClipTarget
 from comfy.text_encoders import flux, llama, z_image
 from safetensors.torch import load_file
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from ..sandbox import autoencoder, models
 
 _LLM_SIZES = (

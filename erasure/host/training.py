@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..errors import ErasureError
 from ..mosaic.lora import Lora
 from ..mosaic.model import Prompt
+from ..reporting.errors import ErasureError
 from . import encoder, passes
 from .adapters import Adapter, attached
 from .layers import Layers, require_flux

@@ -5,7 +5,7 @@ from typing import Any
 import comfy.model_management
 from torch import Tensor
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 
 _LONGEST_ANSWER = 12
 

@@ -9,10 +9,10 @@ from torch import nn
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.corpus import Corpus
-from ..concepts.encoding import LEAN, Encoded
-from ..errors import ConceptError
-from ..progress import Tick
+from ..reporting.errors import ConceptError
+from ..reporting.progress import Tick
+from ..routing.cached_encoder import Corpus
+from ..routing.encoding import LEAN, Encoded
 from . import paper
 from .mapper import Mapper
 from .routing import Prompt, rewrite, route

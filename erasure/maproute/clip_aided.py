@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import Tensor
 
-from .. import files
-from ..concepts.corpus import Corpus
-from ..progress import Progress
+from ..library import files
+from ..reporting.progress import Progress
+from ..routing.cached_encoder import Corpus
 from . import paper
 from .check import check
 from .mapper import Mapper

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ..concepts.concept import Concept
-from ..concepts.router import Router
-from ..concepts.switchboard import Route
-from ..errors import ErasureError
-from ..files import Record
+from ..library.files import Record
+from ..reporting.errors import ErasureError
+from ..routing.index import Route
+from ..routing.router import Router
 from .network import Network, width_of
 from .splice import Splice
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from .. import files
 from ..concepts.concept import Concept
-from ..concepts.router import ERASE, Router
-from ..errors import ErasureError
+from ..library import files
+from ..reporting.errors import ErasureError
+from ..routing.router import ERASE, Router
 from .mapper import Mapper, Tokenwise
 from .network import Network, PaperNetwork, from_weights, width_of
 

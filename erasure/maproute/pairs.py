@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..concepts.corpus import Corpus
-from ..concepts.encoding import Slot
-from ..concepts.examples import Mention, encode_mention
-from ..progress import Tick
+from ..reporting.progress import Tick
+from ..routing.cached_encoder import Corpus
+from ..routing.encoding import Slot
+from ..routing.examples import Mention, encode_mention
 
 
 @dataclass(frozen=True)

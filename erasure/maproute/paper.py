@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.corpus import Corpus
-from ..concepts.encoding import LEAN, Encoded, unpadded
-from ..progress import Progress
+from ..reporting.progress import Progress
+from ..routing.cached_encoder import Corpus
+from ..routing.encoding import LEAN, Encoded, unpadded
 from .network import PaperNetwork
 
 STEPS = 330_000

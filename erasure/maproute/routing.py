@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..concepts.switchboard import NEAR, ForeignPromptError, Route, switchboard
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
+from ..routing.index import NEAR, ForeignPromptError, Route, switchboard
 from .mapper import Mapper
 from .splice import Splice, reordered_mask, spliced, stretched
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..concepts.corpus import Corpus
-from ..concepts.examples import Examples
-from ..concepts.fitting import patterns
-from ..library import curve
-from ..progress import Progress, part
+from ..library.folder import curve
+from ..reporting.progress import Progress, part
+from ..routing.cached_encoder import Corpus
+from ..routing.examples import Examples
+from ..routing.fitting import patterns
 from .mapper import Tokenwise
 from .network import Network, hidden_width
 from .pairs import Pair

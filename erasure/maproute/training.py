@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from .. import files
 from ..concepts.concept import Concept
-from ..concepts.corpus import Corpus
-from ..concepts.examples import gather
-from ..concepts.fitting import fit_router
-from ..errors import ErasureError
-from ..library import curve, fill_folder
-from ..progress import Progress, part, ticker
+from ..library import files
+from ..library.folder import curve, fill_folder
+from ..reporting.errors import ErasureError
+from ..reporting.progress import Progress, part, ticker
+from ..routing.cached_encoder import Corpus
+from ..routing.examples import gather
+from ..routing.fitting import fit_router
+from ..storage.digests import text_digest
 from . import paper, tokenwise
 from .check import check, fresh_sentences, limits
 from .mapper import PAPER, Mapper, Tokenwise
@@ -41,7 +42,7 @@ class MapperSettings:
 
     def recorded(self) -> dict[str, Any]:
         steps = self.steps or METHODS[self.method]
-        return {"method": self.method, "steps": steps, "seed": self.seed, "keep_file": files.digest(self.keep)}
+        return {"method": self.method, "steps": steps, "seed": self.seed, "keep_file": text_digest(self.keep)}
 
 
 def train_mapper(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..concepts.switchboard import ForeignPromptError, switchboard
-from ..errors import ErasureError
 from ..maproute.mapper import Mapper
 from ..maproute.routing import Prompt, Routes, route
+from ..reporting.errors import ErasureError
+from ..routing.index import ForeignPromptError, switchboard
 from . import probing
 from .lora import Lora
 

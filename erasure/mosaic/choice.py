@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from ..digests import tensor_digest
 from ..maproute.mapper import Mapper
 from ..maproute.routing import Prompt, Routes, batch, erase, prompts
+from ..storage.digests import tensor_digest
 from .branches import Library, Look, Pick
 
 

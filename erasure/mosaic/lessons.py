@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..progress import Tick
+from ..reporting.progress import Tick
 from .model import Flux, Prompt
 
 STEPS = 8

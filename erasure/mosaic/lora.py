@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .. import files
 from ..concepts.concept import Concept
-from ..concepts.router import Router
-from ..errors import ErasureError
+from ..library import files
+from ..reporting.errors import ErasureError
+from ..routing.router import Router
 
 FORMAT = "LoRA"
 MAX_SIDE = 2048

@@ -6,10 +6,10 @@ from random import Random
 
 import torch
 
-from ..errors import ConceptError
-from ..library import curve
-from ..progress import Progress
-from ..store import Store
+from ..library.folder import curve
+from ..reporting.errors import ConceptError
+from ..reporting.progress import Progress
+from ..storage.store import Store
 from .lessons import Lesson
 from .model import Flux
 from .recipes import Recipe, Weights

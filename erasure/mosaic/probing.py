@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..concepts.ridge import discriminant
+from ..routing.probes import discriminant
 from .blend import discrepancy
 
 LIKELY = 0.45

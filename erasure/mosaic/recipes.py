@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.corpus import Corpus
-from ..concepts.examples import Examples, encode_mention
-from ..concepts.ridge import whitened
 from ..concepts.spellings import spellings
+from ..routing.cached_encoder import Corpus
+from ..routing.examples import Examples, encode_mention
+from ..routing.probes import whitened
 from . import losses
 from .lessons import Lesson, Scene
 from .model import Flux

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import ErasureError
+from ..reporting.errors import ErasureError
 from . import blend
 from .branches import Eraser, Pick
 from .trace import Place, Trace

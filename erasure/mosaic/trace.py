@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..sheet import mask_colour
+from ..reporting.sheet import mask_colour
 
 Branch = tuple[str, ...]
 """The names of its concepts."""

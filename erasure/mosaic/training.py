@@ -12,15 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import files
 from ..concepts.concept import Concept
-from ..concepts.corpus import Corpus
-from ..concepts.examples import gather
-from ..concepts.fitting import fit_router
-from ..errors import ConceptError, ErasureError
-from ..library import fill_folder
-from ..progress import Progress, part, ticker
-from ..store import Store
+from ..library import files
+from ..library.folder import fill_folder
+from ..reporting.errors import ConceptError, ErasureError
+from ..reporting.progress import Progress, part, ticker
+from ..routing.cached_encoder import Corpus
+from ..routing.examples import gather
+from ..routing.fitting import fit_router
+from ..storage.store import Store
 from . import lessons, probing
 from .lessons import Lesson, Trajectory
 from .lora import FORMAT, Lora, Routing, read_lora, write_lora

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .. import files
-from ..errors import ConceptError
-from ..store import Store
+from ..library import files
+from ..reporting.errors import ConceptError
+from ..storage.store import Store
 
 
 @contextmanager

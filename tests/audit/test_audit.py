@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 from PIL import Image, ImageOps
 from skimage import data
 
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 PROMPT = "a wolf and a cactus in a meadow"
 

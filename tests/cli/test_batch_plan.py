@@ -9,7 +9,7 @@ from erasure.cli.batch.plan import Plan
 from erasure.cli.batch.rows import read_rows
 from erasure.cli.batch.workflow import Workflow
 from erasure.cli.studio import Studio
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 CLEAN = [{"prompt": "a fox, asleep", "seed": 7}, {"prompt": 'Zoë; "hi"', "seed": 2**63 + 1}]
 SAVED = {

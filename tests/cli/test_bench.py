@@ -11,7 +11,7 @@ import pytest
 from erasure.cli.bench import suites
 from erasure.cli.bench.scores import SCORES, Shot
 from erasure.concepts.concept import Concept
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 WORKFLOW = Path(__file__).parents[2] / "benchmarks" / "suites" / "sandbox.json"
 CONCEPTS = {

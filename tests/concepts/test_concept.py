@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from erasure.concepts import sentences
 from erasure.concepts.concept import KINDS, Concept, require_distinct
 from erasure.concepts.spellings import spellings
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 
 def test_text_as_people_paste_it_gives_the_clean_concept():

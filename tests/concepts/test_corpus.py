@@ -7,7 +7,7 @@ import torch
 
 from erasure.cli.launch import serve
 from erasure.cli.studio import Studio
-from erasure.store import Store, recent
+from erasure.storage.store import Store, recent
 
 
 def test_a_value_is_worked_out_again_only_for_another_key_or_a_damaged_file(tmp_path):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from erasure.cli.studio import Studio
-from erasure.concepts.router import Router, scores
-from erasure.concepts.switchboard import Switchboard
 from erasure.maproute.mapper_file import read_mapper
+from erasure.routing.index import Switchboard
+from erasure.routing.router import Router, scores
 
 PROMPTS = ("a wolf and a fire truck at night", "Captain Nova, in sepia style", "a heron above a lake", "wolves")
 

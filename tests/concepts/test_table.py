@@ -6,7 +6,7 @@ import pytest
 from erasure.concepts import words
 from erasure.concepts.concept import Concept
 from erasure.concepts.table import read_concepts, read_keep
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 CLEAN = [Concept("fox", "object", "dog", ("vixen", "red fox")), Concept("Zoë, Jr", "person", "person")]
 SAVED = {

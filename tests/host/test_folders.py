@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 OUTSIDE = [
     "../outside",

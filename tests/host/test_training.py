@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from erasure.cli.studio import Studio
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 QUICK = {"mappers": {"steps": 60}, "loras": {"steps": 26, "learning_rate": 2e-3}}
 KINDS = pytest.mark.parametrize("kind", QUICK)

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 PROMPT = "a wolf and a cactus in a meadow"
 FILLER = "the light is soft and the day is quiet, " * 30

@@ -7,7 +7,7 @@ import torch
 from huggingface_hub import snapshot_download
 from torch.nn import functional
 
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 FAMILIES = [
     "Z-Image",

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 
 def checkpoint(server, folder, name, width=512):

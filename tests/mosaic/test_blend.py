@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from erasure.errors import ErasureError
 from erasure.mosaic import blend
 from erasure.mosaic.sampling import MosaicSettings
+from erasure.reporting.errors import ErasureError
 
 
 def test_discrepancy_is_the_length_over_a_whole_token():

@@ -6,9 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from erasure.errors import ErasureError
 from erasure.mosaic import merges
 from erasure.mosaic.lora import Delta
+from erasure.reporting.errors import ErasureError
 from erasure.sandbox.vocabulary import THINGS
 
 DESCRIBED = f"a {THINGS['wolf'].descriptions[0]} and a cactus in a meadow"

@@ -6,7 +6,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from benchmarks.reference import Reference
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, erasure_trials
 
 STEM = "transformer.transformer_blocks.0.attn.add_q_proj"

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from erasure.cli.studio import Studio
-from erasure.errors import ErasureError
+from erasure.reporting.errors import ErasureError
 
 PROMPT = "a wolf, a fire truck and a cactus in the desert"
 CLEAN = "a penguin and a cactus at night"

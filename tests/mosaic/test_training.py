@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 from erasure.cli.launch import launch
 from erasure.cli.studio import Studio
-from erasure.errors import ErasureError
 from erasure.mosaic import losses
+from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, trial
 
 QUICK = {"steps": 45, "learning_rate": 2e-3}

@@ -18,7 +18,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 from ..client import Client, Graph, LostError, UnreachableError
 from .manifest import Manifest
 from .outcome import Outcome, attempt

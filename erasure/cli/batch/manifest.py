@@ -10,9 +10,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from ... import tables
-from ...disk import write_whole, writing_to
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
+from ...storage import tables
+from ...storage.disk import write_whole, writing_to
 from .outcome import Outcome
 from .plan import Job, Plan
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 from ..client import Client, Graph, LostError, UnreachableError
 from .workflow import Workflow
 

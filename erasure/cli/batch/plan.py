@@ -1,7 +1,5 @@
 """Rows as jobs. A job's key depends on what it draws and not on its place, so a table may be edited between runs."""
 
-import hashlib
-import json
 import math
 import re
 from collections import Counter
@@ -9,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...errors import ErasureError
-from ...tables import Row
+from ...reporting.errors import ErasureError
+from ...storage.digests import json_digest
+from ...storage.tables import Row
 from ..client import Graph
 from .workflow import PROMPT, SEED, Input, Workflow
 
@@ -53,10 +52,6 @@ def _typed(cell: Any, present: Any, whole: bool) -> Any:
     return cell if type(cell) is float and math.isfinite(cell) and not whole else _number(str(cell).strip(), whole)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
-
-
 class Plan:
     def __init__(self, workflow: Workflow, rows: Sequence[Row]) -> None:
         self.workflow = workflow
@@ -70,7 +65,7 @@ class Plan:
                 raise ErasureError(f"Two columns set {workflow.column(one)}. Remove one.")
         # Titles, and what the columns replace (such as a seed that the editor has randomised), change no image.
         blank = workflow.changed(self._inputs(sorted(self.columns))).nodes
-        self.digest = _digest({key: (node["class_type"], node["inputs"]) for key, node in blank.items()})
+        self.digest = json_digest({key: (node["class_type"], node["inputs"]) for key, node in blank.items()})
         self._present = {column: workflow[inputs[0]] for column, inputs in self.columns.items()}
         self._fixed = {}
         for column in (PROMPT, SEED):
@@ -80,7 +75,7 @@ class Plan:
         self.jobs = []
         for number, (line, cells) in enumerate(rows, 1):
             values, fault = self._values(cells)
-            seen[key := _digest(values)] += 1
+            seen[key := json_digest(values)] += 1
             self.jobs.append(Job(number, f"{key}-{seen[key]}", values, fault and f"Line {line}: {fault}"))
 
     def _values(self, cells: dict[str, Any]) -> tuple[tuple[Any, ...], str]:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ... import tables
-from ...errors import ErasureError
-from ...tables import Row
+from ...reporting.errors import ErasureError
+from ...storage import tables
+from ...storage.tables import Row
 from .workflow import PROMPT, SEED, Workflow
 
 MAX_ROWS = 2_000_000

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tqdm import tqdm
 
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 from ..client import Graph
 from .manifest import FAILED, TABLE, Manifest, opened
 from .outcome import Outcome

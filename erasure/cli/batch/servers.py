@@ -10,7 +10,7 @@ from threading import Thread
 
 from tqdm import tqdm
 
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 from ..client import Client, Graph, LostError, UnreachableError
 from .manifest import QUEUED, Manifest
 from .outcome import Outcome, attempt

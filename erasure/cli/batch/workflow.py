@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ... import tables
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
+from ...storage import tables
 from ..client import Graph
 
 PROMPT, SEED = "prompt", "seed"

@@ -10,9 +10,9 @@ from math import comb
 from pathlib import Path
 from random import Random
 
-from ...disk import write_whole, writing_to
-from ...errors import ErasureError
-from ...files import digest
+from ...reporting.errors import ErasureError
+from ...storage.digests import text_digest
+from ...storage.disk import write_whole, writing_to
 from ..batch.manifest import opened
 from ..batch.plan import Plan
 from ..batch.run import Backend, complete
@@ -60,7 +60,7 @@ class Curator:
 
     def _candidates(self, key: str, wanted: int, number: int, work: Path) -> list[tuple[str, list[str]]]:
         """Saved, so that a rerun draws the same ones. Nouns come before drawing, which is the costly step."""
-        path = work / "scenes" / f"{number}-{digest([key, self.llm, str(wanted), *self.hints])}.json"
+        path = work / "scenes" / f"{number}-{text_digest([key, self.llm, str(wanted), *self.hints])}.json"
         if not path.exists():
             names = key.split(JOIN)
             prompts = self._writer.scenes(names, wanted * _ATTEMPTS, self.hints, Random(f"{key} {number}"))

@@ -10,7 +10,7 @@ from torchmetrics.image.fid import FrechetInceptionDistance
 from ...audit.measures import NOTHING, Estimate
 from ...audit.pretrained import Pretrained
 from ...audit.references import PHOTOS, read_photo
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 
 
 class _Features(nn.Module):

@@ -9,9 +9,9 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ... import tables
 from ...audit.measures import Estimate
-from ...disk import write_whole
+from ...storage import tables
+from ...storage.disk import write_whole
 from .scores import Scores, Shot, locality
 
 RESULTS, LOCALITY, PAGE = "results.csv", "locality.csv", "report.html"

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ...concepts.concept import Concept
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 from ..batch.workflow import PROMPT, Input, Workflow, is_link
 from ..client import Output
 

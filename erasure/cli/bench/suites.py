@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from ... import tables
 from ...audit.judge import STYLE
 from ...concepts.concept import Concept
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
+from ...storage import tables
 
 JOIN = " + "
 SYNONYM = "synonym"

@@ -8,7 +8,7 @@ import torch
 
 from ...concepts import words
 from ...concepts.concept import naming
-from ...errors import ErasureError
+from ...reporting.errors import ErasureError
 
 _SCENE = "Write one short sentence that describes a picture with {names}. Use those exact words. {hint}"
 _SCENES = (

@@ -1,4 +1,4 @@
-"""Train the FLUX sandbox in three stages: flow matching, the same with wrong layouts to mend, and guidance distillation."""
+"""Train the FLUX sandbox: by flow matching, then with wrong layouts to mend, and then by guidance distillation."""
 
 from collections.abc import Callable
 from pathlib import Path

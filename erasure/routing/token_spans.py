@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from . import words
+from ..concepts import words
 from .encoding import Encoder, Slot, slots, tokens_before
 
 _SCENE = "we saw {} today"

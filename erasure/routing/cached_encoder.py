@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..digests import tensor_digest
-from ..errors import ErasureError
-from ..progress import Tick
-from ..store import Store, recent
-from . import sentences
-from .concept import Concept
+from ..concepts import sentences
+from ..concepts.concept import Concept
+from ..reporting.errors import ErasureError
+from ..reporting.progress import Tick
+from ..storage.digests import tensor_digest
+from ..storage.store import Store, recent
 from .dictionary import Dictionary, encode_entries
 from .encoding import LEAN, ROOMY, Encoded, Encoder, unpadded
-from .lens import Lens, Sample, fit_lens
-from .pieces import Pieces
+from .normaliser import Lens, Sample, fit_lens
+from .token_spans import Pieces
 
 PADDED_EVERY = 6
 """One sentence in this many has all its padding. The others are lean."""

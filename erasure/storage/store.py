@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from filelock import FileLock
 
+from ..reporting.errors import ErasureError
 from .disk import write_whole, writing_to
-from .errors import ErasureError
 
 
 @dataclass(frozen=True)

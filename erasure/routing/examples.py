@@ -9,13 +9,13 @@ from random import Random
 import torch
 from torch import Tensor
 
-from ..errors import ConceptError
-from ..progress import Tick
-from . import sentences, words
-from .concept import Concept
-from .corpus import PADDED_EVERY, Corpus, Kept
+from ..concepts import sentences, words
+from ..concepts.concept import Concept
+from ..concepts.spellings import letter_cases, spellings
+from ..reporting.errors import ConceptError
+from ..reporting.progress import Tick
+from .cached_encoder import PADDED_EVERY, Corpus, Kept
 from .encoding import LEAN, ROOMY, Encoded, Slot
-from .spellings import letter_cases, spellings
 
 _SCENES = 18
 _LONG_SCENES = 4

@@ -8,8 +8,8 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from ..reporting.errors import ErasureError
 from .disk import replacing
-from .errors import ErasureError
 
 FENCE = "```"
 """Around text that was copied from a chat."""

@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from ..digests import tensor_digest
-from .lens import Lens
+from ..storage.digests import tensor_digest
+from .normaliser import Lens
 
 ERASE, RIVAL, CONTAINER = range(3)
 """A pattern's role. The concept's come first. A rival, such as "fox" for "wolf", spares rows that it fits better; a

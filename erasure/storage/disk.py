@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from .errors import ErasureError
+from ..reporting.errors import ErasureError
 
 
 @contextmanager

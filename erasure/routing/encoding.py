@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .sentences import fill
+from ..concepts.sentences import fill
 
 Ids = tuple[int, ...]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .ridge import whitened
+from .probes import whitened
 
 _EMPTY = 8
 _COMMON = 48

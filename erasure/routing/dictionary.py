@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..progress import Tick
-from . import sentences
+from ..concepts import sentences
+from ..reporting.progress import Tick
 from .encoding import LEAN, Encoder, tokens_before, unpadded
-from .lens import Lens
+from .normaliser import Lens
 from .router import scores
 
 _PACK = 20

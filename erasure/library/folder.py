@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
+from ..reporting.errors import ConceptError, ErasureError
+from ..reporting.progress import Progress, part
 from . import files
-from .errors import ConceptError, ErasureError
-from .progress import Progress, part
 
 _CURVE_POINTS = 16
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .lens import SLACK, Lens
+from .normaliser import SLACK, Lens
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
 NEAR = 0.1

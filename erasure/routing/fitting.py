@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import sentences
-from .corpus import Corpus, Kept
+from ..concepts import sentences
+from .cached_encoder import Corpus, Kept
 from .encoding import Ids
 from .examples import Examples, Mention
-from .ridge import discriminant
+from .probes import discriminant
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
 _MARGIN = 0.2

@@ -1,6 +1,5 @@
 """What Mapper files and LoRA files share: their names, their record, and careful reading and writing."""
 
-import hashlib
 import json
 import math
 import re
@@ -15,9 +14,10 @@ import safetensors.torch
 from filelock import FileLock
 from torch import Tensor
 
-from .concepts.concept import Concept
-from .disk import write_whole, writing_to
-from .errors import ErasureError
+from ..concepts.concept import Concept
+from ..reporting.errors import ErasureError
+from ..storage.digests import text_digest
+from ..storage.disk import write_whole, writing_to
 
 SUFFIX = ".safetensors"
 VERSIONS = {"Mapper": 1, "LoRA": 1}
@@ -72,15 +72,11 @@ def close(first: Sequence[float], second: Sequence[float], share: float) -> bool
     return len(first) == len(second) and math.dist(first, second) <= share * math.hypot(*first)
 
 
-def digest(lines: Sequence[str]) -> str:
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
-
-
 def file_name(concept: Concept) -> str:
     """Safe on every system. The digest keeps apart names that differ only in what had to be dropped."""
     name = concept.name.casefold()
     slug = re.sub(r"[^a-z0-9]+", "-", name)[:48].strip("-") or "concept"
-    return f"{slug}-{digest([name])}{SUFFIX}"
+    return f"{slug}-{text_digest([name])}{SUFFIX}"
 
 
 @contextmanager

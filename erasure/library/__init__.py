@@ -1,0 +1,1 @@
+"""Libraries: folders that hold one trained file for each concept."""

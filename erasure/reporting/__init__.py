@@ -1,0 +1,1 @@
+"""How the pack speaks to its user: errors, progress, and sheets of images."""
