@@ -27,11 +27,12 @@ def _concept(name: str) -> dict[str, str]:
 
 
 class Studio(Graph):
-    """Each method adds nodes. Its keyword arguments override their inputs."""
+    """A graph on one of the sandboxes, "FLUX" or "Z-Image". Keyword arguments override the added nodes' inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, sandbox: str = "FLUX") -> None:
         super().__init__()
-        self.model = self.add("ErasureSandboxLoader")
+        choice = {} if sandbox == "FLUX" else {"sandbox": sandbox}
+        self.model = self.add("ErasureSandboxLoader", **choice)
         self.clip, self.vae = self.model(1), self.model(2)
 
     def concepts(self, names: Iterable[str]) -> Output:
