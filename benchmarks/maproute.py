@@ -17,10 +17,10 @@ from erasure.host.encoder import HostEncoder
 from erasure.maproute import clip_aided, paper
 from erasure.maproute.mapper import Mapper
 from erasure.maproute.mapper_file import read_mapper
-from erasure.maproute.routing import map_route
+from erasure.maproute.rewriting import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.reporting.progress import quiet
-from erasure.routing.cached_encoder import Corpus
+from erasure.routing.cached_encoder import CachedEncoder
 from erasure.routing.encoding import Encoded
 
 from .bench import heading, rate, row, seconds
@@ -47,10 +47,12 @@ class Metered(HostEncoder):
 
 
 def conditioning(encoded: Encoded) -> list:
-    return [[encoded.rows[None], {"pooled_output": encoded.pooled[None]}]]
+    return [[encoded.hidden_states[None], {"pooled_output": encoded.pooled[None]}]]
 
 
-def train(encoder: Metered, corpus: Corpus, folder: Path, count: int) -> tuple[list[Mapper], list[tuple[float, ...]]]:
+def train(
+    encoder: Metered, corpus: CachedEncoder, folder: Path, count: int
+) -> tuple[list[Mapper], list[tuple[float, ...]]]:
     """With each concept's seconds, encodes and seconds spent encoding, its checks and its file included."""
     mappers, costs = [], []
     for concept in CONCEPTS[:count]:
@@ -62,7 +64,7 @@ def train(encoder: Metered, corpus: Corpus, folder: Path, count: int) -> tuple[l
     return mappers, costs
 
 
-def released_recipe(corpus: Corpus) -> float:
+def released_recipe(corpus: CachedEncoder) -> float:
     """Seconds for its 330,000 steps, from 200 of the cheaper first stage. Its 23,578 encodes are not counted."""
     marks: list[float] = []
     with torch.enable_grad():
@@ -70,7 +72,7 @@ def released_recipe(corpus: Corpus) -> float:
     return (marks[210] - marks[10]) / 200 * paper.STEPS
 
 
-def training_costs(corpus: Corpus, costs: Sequence[tuple[float, ...]]) -> None:
+def training_costs(corpus: CachedEncoder, costs: Sequence[tuple[float, ...]]) -> None:
     heading("Training", "Seconds a concept", "Encodes, mean and most", "Released recipe, extrapolated", "Ratio")
     own, theirs = fmean(cost[0] for cost in costs[1:]), released_recipe(corpus)
     encodes = [cost[1] for cost in costs[1:]]
@@ -82,14 +84,14 @@ def training_costs(corpus: Corpus, costs: Sequence[tuple[float, ...]]) -> None:
 
 def at_full_width(folder: Path) -> None:
     encoder = Metered(host.wide_t5())
-    corpus = Corpus(encoder)
+    corpus = CachedEncoder(encoder)
     _, (_, (whole, _, encoding)) = train(encoder, corpus, folder, 2)
     size = max(path.stat().st_size for path in folder.glob("*.safetensors"))
     heading("T5-XXL's width, random weights", "Seconds a concept, from one layer times 24", "Of that, encoding", "File")
     row("", f"{whole + 23 * encoding:.0f}", f"{24 * encoding:.0f}", f"{size / 1e6:.1f} MB")
 
 
-def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
+def accuracy(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
     rng, decoder, concepts = Random(7), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
     papers = {k: clip_aided.top_k(corpus, mappers, k) for k in (2, 5)}
     heading(f"{len(mappers)} concepts loaded", "Count", "This pack", "Paper's top-k routing")
@@ -105,11 +107,11 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
             encoded = corpus.encode(case.text)
             mapped, report = map_route(conditioning(encoded), mappers)
             ours += [concept.name in report["erased"] for concept in case.concepts]
-            theirs += [concepts.index(concept) in papers[k](encoded.rows) for concept in case.concepts]
+            theirs += [concepts.index(concept) in papers[k](encoded.hidden_states) for concept in case.concepts]
             lengths.append(encoded.streams[0].index(1))
             if cases is short and index < count // 2:
                 by_hand = corpus.encode(case.scene.replace("{}", case.concepts[0].stand_in))
-                versions = [encoded.rows, mapped[0][0][0], by_hand.rows]
+                versions = [encoded.hidden_states, mapped[0][0][0], by_hand.hidden_states]
                 reads.append(decoder.reads(versions, case.scene.split("{}")[0], case.phrases[0]))
         label = f"{label} ({fmean(lengths):.0f} tokens)"  # noqa: PLW2901
         row(label, len(ours), rate(sum(ours), len(ours), 3), rate(sum(theirs), len(theirs), 3))
@@ -132,7 +134,7 @@ def accuracy(corpus: Corpus, mappers: list[Mapper], prompts: Prompts, count: int
     print("\nChanged, though they name no concept:", *changed, sep="\n")
 
 
-def terse(corpus: Corpus, mappers: list[Mapper], prompts: Prompts) -> None:
+def terse(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts) -> None:
     def erased(text: str) -> list[str]:
         return map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]
 
@@ -145,7 +147,7 @@ def terse(corpus: Corpus, mappers: list[Mapper], prompts: Prompts) -> None:
         row(label, len(flags), rate(sum(flags), len(flags), 3))
 
 
-def routing_time(corpus: Corpus, folder: Path, prompts: Prompts, scratch: Path) -> None:
+def routing_time(corpus: CachedEncoder, folder: Path, prompts: Prompts, scratch: Path) -> None:
     """Past the trained concepts, the library is filled with copies of their files."""
     originals = sorted(folder.glob("*.safetensors"))
     paths = [Path(shutil.copy(originals[n % len(originals)], scratch / f"{n}.safetensors")) for n in range(1000)]
@@ -174,7 +176,7 @@ def main() -> None:
     print(f"{torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as name:
         scratch, encoder = Path(name), Metered(host.t5_base())
-        corpus, folder = Corpus(encoder), arguments.folder or scratch / "mappers"
+        corpus, folder = CachedEncoder(encoder), arguments.folder or scratch / "mappers"
         mappers, costs = train(encoder, corpus, folder, arguments.concepts)
         if len(costs) > 1:
             training_costs(corpus, costs)

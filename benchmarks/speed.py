@@ -22,10 +22,11 @@ import comfy.utils
 from comfy_extras.nodes_nag import NAGuidance
 
 from erasure.concepts.concept import Concept
-from erasure.host import encoder, mosaic
+from erasure.host import mosaic
+from erasure.host.encoder import cached_encoder
 from erasure.host.training import HostFlux
 from erasure.library.files import Record
-from erasure.maproute.routing import map_route
+from erasure.maproute.rewriting import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing
 from erasure.mosaic.recipes import text_stream
@@ -73,7 +74,7 @@ def main() -> None:
     model, clip = random_models.flux(sizes, dtype=torch.bfloat16 if gpu else torch.float32), host.sandbox_clip()
     scratch = tempfile.TemporaryDirectory()
     concepts = [Concept.typed(name, "object") for name in NAMES]
-    mappers, _ = train_mappers(concepts, encoder.corpus(clip), Path(scratch.name), MapperSettings(), quiet)
+    mappers, _ = train_mappers(concepts, cached_encoder(clip), Path(scratch.name), MapperSettings(), quiet)
     loras, latent, runs = (
         library(model, clip, mappers, min(side, 512)),
         {"samples": torch.zeros(1, 16, side // 8, side // 8)},

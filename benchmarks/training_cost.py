@@ -14,7 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, 
 from . import host, random_models  # isort: skip
 
 from erasure.concepts.concept import Concept
-from erasure.host import encoder, sandbox
+from erasure.host import sandbox
+from erasure.host.encoder import cached_encoder
 from erasure.host.training import HostFlux
 from erasure.mosaic import probing
 from erasure.mosaic.recipes import text_stream
@@ -59,7 +60,7 @@ def count_passes(steps: Sequence[int]) -> dict[int, int]:
     for count in steps:
         flux.flops, settings = 0, LoraSettings(steps=count, width=side, height=side)
         with tempfile.TemporaryDirectory() as folder:
-            train_loras([Concept.typed("penguin", "object")], flux, encoder.corpus(clip), Path(folder), settings, quiet)
+            train_loras([Concept.typed("penguin", "object")], flux, cached_encoder(clip), Path(folder), settings, quiet)
         passes[count] = round(flux.flops / one_pass)
         row(count, passes[count])
     return passes

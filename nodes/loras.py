@@ -6,7 +6,8 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import Concept
-from ..erasure.host import encoder, folders, merges
+from ..erasure.host import folders, merges
+from ..erasure.host.encoder import cached_encoder
 from ..erasure.host.progress import progress_bar
 from ..erasure.host.training import HostFlux
 from ..erasure.mosaic.lora import MAX_SIDE, Lora, read_lora
@@ -89,7 +90,7 @@ class ErasureTrainLoras(TrainingNode):
         loras, report = train_loras(
             concepts,
             HostFlux(model, clip, checkpointing),
-            encoder.corpus(clip),
+            cached_encoder(clip),
             path,
             chosen,
             progress_bar(cls.hidden.unique_id),

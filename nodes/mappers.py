@@ -7,12 +7,13 @@ from comfy_api.latest import io
 
 from ..erasure.concepts.concept import Concept
 from ..erasure.concepts.table import read_keep
-from ..erasure.host import encoder, folders
+from ..erasure.host import folders
+from ..erasure.host.encoder import cached_encoder
 from ..erasure.host.progress import progress_bar
 from ..erasure.maproute import clip_aided
 from ..erasure.maproute.mapper import Mapper
 from ..erasure.maproute.mapper_file import CHECKPOINTS, read_mapper
-from ..erasure.maproute.routing import Conditioning, map_route
+from ..erasure.maproute.rewriting import Conditioning, map_route
 from ..erasure.maproute.training import METHODS, MapperSettings, train_mappers
 from ..erasure.reporting.errors import ErasureError
 from . import sockets
@@ -79,7 +80,7 @@ class ErasureTrainMappers(TrainingNode):
         keep = read_keep(folders.input_file(keep_file)) if keep_file.strip() else ()
         path, chosen = folders.training_folder(cls.KIND, folder), MapperSettings(seed=variation, keep=keep, **settings)
         mappers, report = train_mappers(
-            concepts, encoder.corpus(clip), path, chosen, progress_bar(cls.hidden.unique_id)
+            concepts, cached_encoder(clip), path, chosen, progress_bar(cls.hidden.unique_id)
         )
         return sockets.with_report(mappers, report=report)
 
@@ -147,9 +148,9 @@ class ErasureMapRoute(io.ComfyNode):
         cls, conditioning: Conditioning, mappers: Sequence[Mapper], clip: Any = None, top_k: int = 0
     ) -> io.NodeOutput:
         if clip is not None:
-            clip_aided.verify(encoder.corpus(clip), mappers, progress_bar())
+            clip_aided.verify(cached_encoder(clip), mappers, progress_bar())
         elif top_k:
             raise ErasureError("top_k compares the prompt with each concept's encoded name. Connect clip.")
-        papers = clip_aided.top_k(encoder.corpus(clip), mappers, top_k) if top_k else None
+        papers = clip_aided.top_k(cached_encoder(clip), mappers, top_k) if top_k else None
         mapped, report = map_route(conditioning, mappers, papers)
         return sockets.with_report(mapped, report=report)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..reporting.errors import ErasureError
+from .names import plain_name
 
 NOTHING = "nothing"
 """The replacement that just drops the concept."""
@@ -108,6 +109,11 @@ class Concept:
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
+
+    @property
+    def prompt_names(self) -> tuple[str, ...]:
+        """The name and the aliases as people write them in a prompt, without trademark signs or qualifiers."""
+        return _unique(map(plain_name, self.names))
 
     @property
     def stand_in(self) -> str:

@@ -11,11 +11,11 @@ import comfy.model_management
 import comfy.sd1_clip
 
 from ..reporting.errors import ErasureError
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.encoding import Encoded, Ids, unpadded
 from . import folders
 
-_CORPORA: WeakKeyDictionary[Any, Corpus] = WeakKeyDictionary()
+_CORPORA: WeakKeyDictionary[Any, CachedEncoder] = WeakKeyDictionary()
 _COMMON_WORDS = 16_000
 _CLIP_L, _CLIP_G = slice(0, 768), slice(768, 2048)
 
@@ -51,7 +51,9 @@ class HostEncoder:
         self.tokenize = lru_cache(64)(self._tokenize)
         self.device = clip.patcher.load_device
         self._keys, self._cut = self._layout()
-        side_by_side = {"l", "g"} <= clip.tokenize("").keys() and self.encode("a").rows.shape[1] >= _CLIP_G.stop
+        side_by_side = {"l", "g"} <= clip.tokenize("").keys() and self.encode("a").hidden_states.shape[
+            1
+        ] >= _CLIP_G.stop
         self.lanes = tuple((_CLIP_L, _CLIP_G) if side_by_side and key == "l" else (slice(None),) for key in self._keys)
 
     def _layout(self) -> tuple[list[str], int]:
@@ -105,8 +107,8 @@ class HostEncoder:
         return Encoded(rows, None if pooled is None else pooled[0].float().cpu(), self._streams(tokens))
 
 
-def corpus(clip: Any) -> Corpus:
+def cached_encoder(clip: Any) -> CachedEncoder:
     """It lives as long as the CLIP does. Nodes that patch a CLIP return a new object, which gets its own."""
     if clip not in _CORPORA:
-        _CORPORA[clip] = Corpus(HostEncoder(proxy(clip)), folders.cache())
+        _CORPORA[clip] = CachedEncoder(HostEncoder(proxy(clip)), folders.cache())
     return _CORPORA[clip]

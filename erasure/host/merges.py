@@ -11,7 +11,7 @@ from ..mosaic import merges
 from ..mosaic.lora import Delta, Lora
 from ..reporting.errors import ErasureError
 from ..routing.examples import encode_mention
-from . import encoder
+from .encoder import cached_encoder
 from .layers import deltas_of, require_flux
 
 
@@ -19,9 +19,9 @@ def _mace_inputs(model: Any, clip: Any, loras: Sequence[Lora]) -> merges.Inputs:
     """As in the paper, the prompts' rows in the transformer's text space stand for every layer's inputs."""
     if clip is None:
         raise ErasureError("The method mace encodes each concept's name. Connect clip.")
-    corpus = encoder.corpus(clip)
+    encoder = cached_encoder(clip)
     phrases = [(lora.name, lora.concept.stand_in if lora.concept else "something") for lora in loras]
-    raw = [tuple(encode_mention(corpus, "a photo of {}", phrase).words() for phrase in pair) for pair in phrases]
+    raw = [tuple(encode_mention(encoder, "a photo of {}", phrase).words() for phrase in pair) for pair in phrases]
     comfy.model_management.load_models_gpu([model])
     flux, dtype = model.model.diffusion_model, model.model.get_dtype_inference()
     if raw[0][0].shape[1] != flux.txt_in.in_features:

@@ -13,13 +13,13 @@ from torch import Tensor
 from nodes import KSampler  # the host's module of that name
 
 from ..maproute.mapper import Mapper
-from ..maproute.routing import prompts
 from ..mosaic.branches import Library
 from ..mosaic.choice import Choice, choose, rewritten
 from ..mosaic.lora import Delta, Lora
 from ..mosaic.sampling import MosaicSettings, Picks, Run
 from ..mosaic.trace import Place
 from ..reporting.errors import ErasureError
+from ..routing.prompt import split_batch
 from . import probe
 from .adapters import Adapter, attached
 from .editor import Live
@@ -52,7 +52,7 @@ class _Wrapper:
                 chunk = slice(index * size, (index + 1) * size)
                 inputs = text[chunk], None if pooled is None else pooled[chunk]
                 if key in conds and key not in positive:
-                    self._choices[key] = [Choice(prompt) for prompt in prompts(*inputs)]
+                    self._choices[key] = [Choice(prompt) for prompt in split_batch(*inputs)]
                 else:
                     looker = partial(probe.looker, self._guider.model_patcher, model, x, self._deltas)
                     self._choices[key] = choose(self._library, *inputs, self._every, looker)

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from ..maproute.routing import Prompt
 from ..mosaic import probing
 from ..mosaic.branches import Look
 from ..mosaic.lora import Delta, Lora
+from ..routing.prompt import EncodedPrompt
 from . import passes
 from .adapters import Adapter, attached
 
@@ -28,11 +28,14 @@ def _memory(*key: object) -> tuple[MutableMapping[object, _Result], MutableMappi
 
 
 def looker(
-    patcher: Any, model: Any, x: Tensor, deltas: Mapping[Lora, Sequence[Delta]], prompt: Prompt, key: str
+    patcher: Any, model: Any, x: Tensor, deltas: Mapping[Lora, Sequence[Delta]], prompt: EncodedPrompt, key: str
 ) -> Look:
     own = torch.tensor(x.shape[-2:]).mul(model.latent_format.spacial_downscale_ratio).clamp(max=_LARGEST).tolist()
     bases, erased = _memory(patcher.patches_uuid, key, *own)
-    inputs = {"cond": prompt.rows[None], "pooled_output": None if prompt.pooled is None else prompt.pooled[None]}
+    inputs = {
+        "cond": prompt.hidden_states[None],
+        "pooled_output": None if prompt.pooled is None else prompt.pooled[None],
+    }
 
     def look(lora: Lora, on: bool) -> _Result:
         height, width = (lora.record.settings[side] for side in ("height", "width")) if lora.record else own

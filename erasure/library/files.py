@@ -25,6 +25,7 @@ MAX_BYTES = 4 << 30
 TEXT_ENCODER = "text encoder"
 
 _RECORD = "erasure"
+_TRAINING = "erasure_training"
 _DAMAGE = (OSError, safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 _SAME_SIGNATURE = 0.02
 """Rounding on another device moves a signature less than this; another model or encoder moves it more."""
@@ -43,6 +44,8 @@ class Record:
     """The answers of the text encoder and, for a LoRA, of the model to a fixed probe."""
     sentences: list[Sequence[str]] = field(default_factory=list)
     """Scenes, each with a name for its slot, on which a Mapper is known to work."""
+    results: dict[str, Any] = field(default_factory=dict)
+    """What training measured, such as the final check and the loss curves."""
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Record":
@@ -112,7 +115,7 @@ def read_record(file: Any, path: Path, expected: str) -> Record | None:
     """None for a file that this pack did not write."""
     if (text := (file.metadata() or {}).get(_RECORD)) is None:
         return None
-    fields = json.loads(text)
+    fields = json.loads(text) | json.loads(file.metadata().get(_TRAINING, "{}"))
     if fields["format"] != expected:
         raise ErasureError(f"{path.name} is a {fields['format']}, not a {expected}. Use the other loader.")
     if fields.pop("version") > VERSIONS[expected]:
@@ -150,7 +153,9 @@ def untrained(folder: Path, records: Sequence[Record]) -> list[Record]:
 def write(folder: Path, record: Record, tensors: Mapping[str, Tensor], extra: Mapping[str, str] | None = None) -> Path:
     """Write the whole file or none of it, and never over another."""
     path = folder / file_name(record.concept)
-    metadata = {_RECORD: json.dumps({"version": VERSIONS[record.format], **asdict(record)}), **(extra or {})}
+    fields = {"version": VERSIONS[record.format], **asdict(record)}
+    training = {"results": fields.pop("results")}
+    metadata = {_RECORD: json.dumps(fields), _TRAINING: json.dumps(training), **(extra or {})}
     data = safetensors.torch.save({key: value.detach().cpu().contiguous() for key, value in tensors.items()}, metadata)
     with writing_to(folder), FileLock(folder / ".lock"):
         if not is_trained(path, record):  # another server may have finished the same concept meanwhile

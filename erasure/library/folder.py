@@ -32,7 +32,7 @@ def curve(losses: Sequence[float], units: Sequence[float] = ()) -> list[float]:
 def fill_folder(
     folder: Path,
     records: Sequence[files.Record],
-    train: Callable[[files.Record, Progress], dict[str, Any]],
+    train: Callable[[files.Record, Progress], None],
     progress: Progress,
 ) -> tuple[list[Path], dict[str, Any]]:
     """Call `train`, which writes the file, for each record that the folder lacks. Gives every path, and the report."""
@@ -41,9 +41,10 @@ def fill_folder(
     for index, record in enumerate(pending):
         progress(index / len(pending), concept=record.concept.name, number=index + 1, count=len(pending), losses={})
         try:
-            results[record.concept.name] = train(
-                record, part(progress, index / len(pending), (index + 1) / len(pending))
-            )
+            train(record, part(progress, index / len(pending), (index + 1) / len(pending)))
+            with files.reading(path := folder / files.file_name(record.concept)) as file:
+                written = files.read_record(file, path, record.format)
+            results[record.concept.name] = written.results if written else {}
         except ConceptError as error:  # one name must not cost a night's run the others
             failures.append(str(error))
     if failures:

@@ -11,11 +11,12 @@ from ..concepts import sentences, words
 from ..concepts.concept import Concept
 from ..reporting.errors import ConceptError
 from ..reporting.progress import Tick
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.encoding import LEAN, Encoded
+from ..routing.prompt import EncodedPrompt
 from . import paper
 from .mapper import Mapper
-from .routing import Prompt, rewrite, route
+from .rewriting import rewrite, route
 
 _MOST_LEFT = 0.5
 _SENTENCES = 10
@@ -45,30 +46,34 @@ def fresh_sentences(concept: Concept) -> list[Sentence]:
     return [[scene, concept.names[index % len(concept.names)]] for index, scene in enumerate(scenes)]
 
 
-def _prompt(encoded: Encoded) -> Prompt:
-    return Prompt(encoded.rows, encoded.pooled, torch.arange(len(encoded.rows)))
+def _prompt(encoded: Encoded) -> EncodedPrompt:
+    return EncodedPrompt(encoded.hidden_states, encoded.pooled, torch.arange(len(encoded.hidden_states)))
 
 
-def _fires(mapper: Mapper, corpus: Corpus, scene: str, phrase: str) -> bool:
-    return route([mapper], _prompt(corpus.encode(sentences.fill(scene, phrase), LEAN)))[mapper].fired
+def _fires(mapper: Mapper, encoder: CachedEncoder, scene: str, phrase: str) -> bool:
+    return route([mapper], _prompt(encoder.encode(sentences.fill(scene, phrase), LEAN)))[mapper].fired
 
 
-def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick) -> Check:
+def check(mapper: Mapper, encoder: CachedEncoder, tried: Sequence[Sentence], tick: Tick) -> Check:
     """Sums of rows are compared, so that nothing depends on how two sentences line up."""
     assert mapper.router
-    lens, missed, sums = mapper.router.lens, [], []
+    normaliser, missed, sums = mapper.router.normaliser, [], []
     for index, (scene, name) in enumerate(tried):
         texts = sentences.fill(scene, name), sentences.fill(scene, mapper.concept.stand_in)
         padding = LEAN if index else None
-        source, target = _prompt(corpus.encode(texts[0], padding)), _prompt(corpus.encode_shared(texts[1], padding))
+        source, target = _prompt(encoder.encode(texts[0], padding)), _prompt(encoder.encode_shared(texts[1], padding))
         found = route([mapper], source)[mapper]
         if not found.matches:
             missed.append(texts[0])
         three = source, rewrite(source, {mapper: found}), target
-        sums.append(torch.stack([lens.directions(one.rows[: lens.end(one.rows)]).sum(0) for one in three]))
+        sums.append(
+            torch.stack(
+                [normaliser.directions(one.hidden_states[: normaliser.end(one.hidden_states)]).sum(0) for one in three]
+            )
+        )
         tick()
     if isinstance(network := mapper.weights(), nn.Module):
-        return Check(len(tried), missed, round(paper.left(network, corpus, mapper.concept), 3))
+        return Check(len(tried), missed, round(paper.left(network, encoder, mapper.concept), 3))
     before, after, wanted = torch.stack(sums).unbind(1)
     # Any change of words shakes every row a little. The concept is what the other sentences have too.
     concept = (before - wanted).sum(0) - (before - wanted)
@@ -77,14 +82,14 @@ def check(mapper: Mapper, corpus: Corpus, tried: Sequence[Sentence], tick: Tick)
     )
 
 
-def limits(mapper: Mapper, corpus: Corpus) -> dict[str, list[str]]:
+def limits(mapper: Mapper, encoder: CachedEncoder) -> dict[str, list[str]]:
     """Near spellings that still get through. What the user keeps must not fire."""
     concept = mapper.concept
     scenes = sentences.scenes(concept, len(concept.keep) + 1, Random("limits"), words.NOUNS)
     for scene, phrase in zip(scenes, concept.keep, strict=False):
-        if _fires(mapper, corpus, scene, phrase):
+        if _fires(mapper, encoder, scene, phrase):
             raise ConceptError(f"The encoder does not tell {concept.name!r} from {phrase!r}. Take that out of keep.")
     name, middle = concept.name, len(concept.name) // 2
     near = {name[:middle] + name[middle + 1 :], *name.split()[:1], *name.split()[-1:]}
     near = {phrase for phrase in near if phrase and phrase not in concept.names}
-    return {"gets_through": sorted(phrase for phrase in near if not _fires(mapper, corpus, scenes[-1], phrase))}
+    return {"gets_through": sorted(phrase for phrase in near if not _fires(mapper, encoder, scenes[-1], phrase))}

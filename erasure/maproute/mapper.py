@@ -51,6 +51,10 @@ class Mapper:
     def is_papers(self) -> bool:
         return self.record is None or self.record.settings["method"] == PAPER
 
+    def changes_tokens(self, route: Route) -> bool:
+        """Return whether this Mapper rewrites any token of a prompt that the router answered with `route`."""
+        return bool(route.matches) or self.is_papers
+
     def foreign(self, detail: str = "") -> ErasureError:
         return ErasureError(
             f"The Mapper for {self.concept.name!r} ({self.source}) belongs to another text encoder{detail}. "
@@ -69,7 +73,7 @@ class Mapper:
             pooled = weights.pooled(pooled)
         if not route.matches or self.router is None:
             return rows, pooled, []
-        touched = self.router.lens.is_text(rows)
+        touched = self.router.normaliser.is_text(rows)
         if weights.causal:
             touched[: route.matches[0].start] = False
         splices = [

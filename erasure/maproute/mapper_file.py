@@ -50,9 +50,9 @@ def _read_weights(path: Path, router: Router) -> Tokenwise | nn.Module:
             rows, head, tensors["replacements"].float(), tensors["places"].long(), tensors["causal"].any()
         )
         if not (
-            width_of(_acting(rows)) == router.lens.width
+            width_of(_acting(rows)) == router.normaliser.width
             and rows.scale.all()
-            and weights.replacements.shape[1:] == (router.lens.width,)
+            and weights.replacements.shape[1:] == (router.normaliser.width,)
             and weights.places.shape == (int((router.roles == ERASE).sum()), 2)
             and len(router.pooled) == (width_of(head) + 2 if head else 0)
         ):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..reporting.progress import Tick
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.encoding import Slot
 from ..routing.examples import Mention, encode_mention
 
@@ -36,10 +36,10 @@ def counterparts(index: Tensor, own: Slot, other: Slot) -> Tensor:
     return torch.where(index < own.stop, index, index + other.stop - own.stop)
 
 
-def pairs(corpus: Corpus, mentions: Sequence[Mention], tick: Tick) -> list[Pair]:
+def pairs(encoder: CachedEncoder, mentions: Sequence[Mention], tick: Tick) -> list[Pair]:
     replaced: dict[tuple[str, str, int | None], Mention] = {}
     for mention in mentions:
         if (key := (mention.scene, mention.stand_in, mention.padding)) not in replaced:
-            replaced[key] = encode_mention(corpus, mention.scene, mention.stand_in, "", mention.padding, shared=True)
+            replaced[key] = encode_mention(encoder, mention.scene, mention.stand_in, "", mention.padding, shared=True)
             tick()
     return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.padding]) for mention in mentions]

@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
 from ..reporting.progress import Progress
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.encoding import LEAN, Encoded, unpadded
 from .network import PaperNetwork
 
@@ -22,7 +22,7 @@ _LEARNING_RATE = 1e-4
 
 def summary(encoded: Encoded) -> Tensor:
     """CLIP's pooled vector. An encoder whose rows have none of their own gives the mean of its words."""
-    if encoded.pooled is not None and encoded.pooled.shape == encoded.rows.shape[1:]:
+    if encoded.pooled is not None and encoded.pooled.shape == encoded.hidden_states.shape[1:]:
         return encoded.pooled
     parts = zip(encoded.split(), encoded.streams, strict=True)
     return torch.cat([rows[: len(unpadded(ids)) or 1] for rows, ids in parts]).mean(0)
@@ -46,15 +46,15 @@ def losses(
 
 
 def train(
-    corpus: Corpus, concept: Concept, own: Sequence[str], steps: int, rng: Random, progress: Progress
+    encoder: CachedEncoder, concept: Concept, own: Sequence[str], steps: int, rng: Random, progress: Progress
 ) -> tuple[nn.Module, list[float]]:
     """Batch 1, and half of the steps for each stage. `own` replaces the built-in dictionary."""
 
     @cache
     def vector(phrase: str) -> Tensor:
-        return summary(corpus.encode(phrase, LEAN)).to(corpus.encoder.device, copy=True)
+        return summary(encoder.encode(phrase, LEAN)).to(encoder.base.device, copy=True)
 
-    network = PaperNetwork(corpus.lens.width, _HIDDEN).to(corpus.encoder.device)
+    network = PaperNetwork(encoder.normaliser.width, _HIDDEN).to(encoder.base.device)
     optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE)
     dictionary = sentences.without(concept, [*(own or (*words.SUBJECTS, *words.NOUNS)), *concept.keep])
     stages, history = losses(network, vector, concept, dictionary, rng), []
@@ -68,9 +68,9 @@ def train(
     return network.cpu().half().float().requires_grad_(False).eval(), history
 
 
-def left(network: nn.Module, corpus: Corpus, concept: Concept) -> float:
+def left(network: nn.Module, encoder: CachedEncoder, concept: Concept) -> float:
     """How much of the way from the replacement to the name its own objective leaves: 1 unmapped, 0 ideal."""
-    source, target = (summary(corpus.encode(phrase, LEAN)) for phrase in (concept.name, concept.stand_in))
+    source, target = (summary(encoder.encode(phrase, LEAN)) for phrase in (concept.name, concept.stand_in))
     return float((network(source) - target) @ (source - target) / (source - target).square().sum())
 
 

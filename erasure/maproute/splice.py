@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..routing.prompt import with_length
+
 
 class Splice(NamedTuple):
     start: int
@@ -33,19 +35,4 @@ def spliced(rows: Tensor, splices: Sequence[Splice], end: int) -> tuple[Tensor, 
     length = max(len(order) - (len(rows) - end), len(rows)) if end < len(rows) else len(order)
     if not length:  # the prompt was the name alone, and nothing replaces it
         return torch.zeros_like(rows[:1]), torch.zeros(1, dtype=torch.long)
-    return stretched(torch.cat(pieces), length), stretched(torch.tensor(order), length)
-
-
-def stretched(rows: Tensor, length: int) -> Tensor:
-    """Cut to that length, or filled up with the last row."""
-    return rows[torch.arange(length).clamp(max=len(rows) - 1)]
-
-
-def reordered_mask(mask: Tensor, orders: Tensor, tokens: int) -> Tensor:
-    """An attention mask over `tokens` rows, for rows that now stand in `orders`, [batch, rows]."""
-    masks = []
-    for index, order in enumerate(orders.to(mask.device)):
-        own = mask[index % len(mask)]
-        full = torch.cat([order, torch.arange(tokens, own.shape[-1], device=mask.device)])  # Redux's covers the image
-        masks.append(own[full] if own.ndim == 1 else own[..., full, :][..., full])
-    return torch.stack(masks)
+    return with_length(torch.cat(pieces), length), with_length(torch.tensor(order), length)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..library.folder import curve
 from ..reporting.progress import Progress, part
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.examples import Examples
 from ..routing.fitting import patterns
 from .mapper import Tokenwise
@@ -70,13 +70,13 @@ def _fit(batch: _Batches, scale: Tensor, steps: int, progress: Progress) -> tupl
     return network.cpu().half().float().requires_grad_(False), losses  # rounded as the file will round it
 
 
-def _replacements(corpus: Corpus, examples: Examples, both: Sequence[Pair]) -> tuple[Tensor, Tensor]:
+def _replacements(encoder: CachedEncoder, examples: Examples, both: Sequence[Pair]) -> tuple[Tensor, Tensor]:
     """Each replacement's rows, averaged over the scenes in which it has its usual tokens."""
     samples: dict[tuple[int, str], dict[object, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for replaced in {id(pair.replaced): pair.replaced for pair in both}.values():
         for stream, slot in enumerate(replaced.slots):
             samples[stream, replaced.spelling][slot.phrase if replaced.spelling else ()].append(replaced.phrase(stream))
-    rows, places = torch.zeros(0, corpus.lens.width), {}
+    rows, places = torch.zeros(0, encoder.normaliser.width), {}
     for key, forms in samples.items():
         if key[1]:
             usual = torch.stack(max(forms.values(), key=len))
@@ -84,21 +84,21 @@ def _replacements(corpus: Corpus, examples: Examples, both: Sequence[Pair]) -> t
         else:
             mean = rows[:0]
         places[key], rows = (len(rows), len(rows) + len(mean)), torch.cat([rows, mean])
-    found = patterns(corpus, examples.mentions)
+    found = patterns(encoder, examples.mentions)
     return rows, torch.tensor([places[pattern.stream, pattern.mentions[0].stand_in] for pattern in found])
 
 
 def train(
-    corpus: Corpus, examples: Examples, both: Sequence[Pair], steps: int, progress: Progress
+    encoder: CachedEncoder, examples: Examples, both: Sequence[Pair], steps: int, progress: Progress
 ) -> tuple[Tokenwise, list[float]]:
-    device, kept = corpus.encoder.device, examples.kept
+    device, kept = encoder.base.device, examples.retain_set
     before, after, padding = (torch.cat([pair.rows(name) for pair in both]) for name in ("before", "after", "padding"))
     causal = functional.cosine_similarity(before[:, 0], before[:, 1]).quantile(0.05) > 0.9999
     context = after if causal else torch.cat([before, after])
     context, padding = (rows[rows[:, 0].any(-1)].to(device) for rows in (context, padding))
-    others = torch.cat([sentence.rows for sentence in kept])
+    others = torch.cat([sentence.hidden_states for sentence in kept])
     batches = _row_batches(context, padding, others[others.any(-1)].to(device))
-    rows, losses = _fit(batches, corpus.lens.scale, steps, part(progress, 0, 0.8))
+    rows, losses = _fit(batches, encoder.normaliser.scale, steps, part(progress, 0, 0.8))
 
     pooled = None
     if vectors := [
@@ -109,4 +109,4 @@ def train(
         plain = torch.stack([sentence.pooled for sentence in kept if sentence.pooled is not None])
         batches = _pooled_batches(torch.stack(vectors).to(device), plain.to(device))
         pooled, _ = _fit(batches, torch.ones(plain.shape[1]), steps, part(progress, 0.8, 1))
-    return Tokenwise(rows, pooled, *_replacements(corpus, examples, both), causal), losses
+    return Tokenwise(rows, pooled, *_replacements(encoder, examples, both), causal), losses

@@ -13,7 +13,7 @@ from ..library import files
 from ..library.folder import curve, fill_folder
 from ..reporting.errors import ErasureError
 from ..reporting.progress import Progress, part, ticker
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.examples import gather
 from ..routing.fitting import fit_router
 from ..storage.digests import text_digest
@@ -46,43 +46,42 @@ class MapperSettings:
 
 
 def train_mapper(
-    record: files.Record, corpus: Corpus, keep: Sequence[str], progress: Progress
+    record: files.Record, encoder: CachedEncoder, keep: Sequence[str], progress: Progress
 ) -> tuple[Mapper, dict[str, Any]]:
     concept, settings = record.concept, record.settings
     rng, tick = Random(settings["seed"]), ticker(part(progress, 0, 0.7), 120)
-    examples = gather(corpus, concept, rng, tick, keep)
-    both = [] if settings["method"] == PAPER else pairs(corpus, examples.mentions, tick)
+    examples = gather(encoder, concept, rng, tick, keep)
+    both = [] if settings["method"] == PAPER else pairs(encoder, examples.mentions, tick)
     weights: Tokenwise | torch.nn.Module
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(settings["seed"])
         if both:
-            weights, losses = tokenwise.train(corpus, examples, both, settings["steps"], part(progress, 0.7, 1))
+            weights, losses = tokenwise.train(encoder, examples, both, settings["steps"], part(progress, 0.7, 1))
         else:
-            weights, losses = paper.train(corpus, concept, keep, settings["steps"], rng, part(progress, 0.7, 1))
+            weights, losses = paper.train(encoder, concept, keep, settings["steps"], rng, part(progress, 0.7, 1))
     result = {"lookalikes": examples.lookalikes, "losses": {"mapping": curve(losses)}}
-    return Mapper(concept, "just trained", lambda: weights, fit_router(corpus, examples), record), result
+    return Mapper(concept, "just trained", lambda: weights, fit_router(encoder, examples), record), result
 
 
-def records(concepts: Sequence[Concept], corpus: Corpus, settings: MapperSettings) -> list[files.Record]:
-    fits = {"encoder": corpus.encoder.name, "width": corpus.empty.shape[1]}
-    shared = settings.recorded(), fits, {files.TEXT_ENCODER: corpus.signature}
+def records(concepts: Sequence[Concept], encoder: CachedEncoder, settings: MapperSettings) -> list[files.Record]:
+    fits = {"encoder": encoder.base.name, "width": encoder.empty.shape[1]}
+    shared = settings.recorded(), fits, {files.TEXT_ENCODER: encoder.signature}
     return [files.Record(FORMAT, concept, *shared) for concept in concepts]
 
 
 def train_mappers(
-    concepts: Sequence[Concept], corpus: Corpus, folder: Path, settings: MapperSettings, progress: Progress
+    concepts: Sequence[Concept], encoder: CachedEncoder, folder: Path, settings: MapperSettings, progress: Progress
 ) -> tuple[list[Mapper], dict[str, Any]]:
     """Train what the folder lacks, writing each Mapper as soon as it has passed its check."""
 
-    def train(record: files.Record, stage: Progress) -> dict[str, Any]:
-        mapper, result = train_mapper(record, corpus, settings.keep, stage)
+    def train(record: files.Record, stage: Progress) -> None:
+        mapper, result = train_mapper(record, encoder, settings.keep, stage)
         tried = fresh_sentences(record.concept)
-        checked = check(mapper, corpus, tried, lambda: stage(1))
+        checked = check(mapper, encoder, tried, lambda: stage(1))
         checked.require_passed(mapper, "Training did not take, so no file was written. Try more steps, or give scenes.")
-        result["check"] = asdict(checked) | limits(mapper, corpus)
+        result["check"] = asdict(checked) | limits(mapper, encoder)
         assert mapper.router
-        write_mapper(folder, replace(record, sentences=tried), mapper.router, mapper.weights())
-        return result
+        write_mapper(folder, replace(record, sentences=tried, results=result), mapper.router, mapper.weights())
 
-    paths, report = fill_folder(folder, records(concepts, corpus, settings), train, progress)
+    paths, report = fill_folder(folder, records(concepts, encoder, settings), train, progress)
     return [read_mapper(path) for path in paths], report

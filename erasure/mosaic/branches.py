@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..maproute.mapper import Mapper
-from ..maproute.routing import Prompt, Routes, route
+from ..maproute.rewriting import Routes, route
 from ..reporting.errors import ErasureError
-from ..routing.index import ForeignPromptError, switchboard
+from ..routing.index import find_concepts
+from ..routing.prompt import EncodedPrompt
 from . import probing
 from .lora import Lora
 
@@ -52,19 +53,10 @@ class Library:
         paired = [Eraser(lora.name, lora, unpaired.pop(lora.name.casefold(), None)) for lora in loras]
         self.erasers = paired + [Eraser(mapper.concept.name, None, mapper) for mapper in unpaired.values()]
 
-    def _named(self, prompt: Prompt) -> set[Lora]:
-        routed = [(lora, lora.routing.router) for lora in self.loras if lora.routing]
-        try:
-            routes = switchboard(tuple(router for _, router in routed)).route(prompt.rows, prompt.pooled)
-        except ForeignPromptError as error:
-            lora = routed[error.index][0]
-            raise ErasureError(
-                f"The LoRA for {lora.name!r} ({lora.source}) was trained with another text encoder, so its concept "
-                "cannot be found in this prompt. Train it again with this CLIP, or set branches to all."
-            ) from None
-        return {lora for (lora, _), found in zip(routed, routes, strict=True) if found.fired}
+    def _named(self, prompt: EncodedPrompt) -> set[Lora]:
+        return {lora for lora, found in find_concepts(self.loras, prompt).items() if found.fired}
 
-    def choose(self, prompt: Prompt, every: bool, look: Look) -> tuple[list[Pick], Routes]:
+    def choose(self, prompt: EncodedPrompt, every: bool, look: Look) -> tuple[list[Pick], Routes]:
         """The picks for one prompt, and the Mappers that fired on it."""
         routes = route(self.mappers, prompt) if self.mappers else {}
         fired = {mapper: found for mapper, found in routes.items() if found.fired}
@@ -77,7 +69,7 @@ class Library:
                 picks[eraser] = Pick(eraser, "branches is all")
             elif eraser.lora and not eraser.lora.routing:
                 unrouted.append((eraser, eraser.lora))
-            elif eraser.lora and prompt.rows.any() and (pick := _described(eraser, eraser.lora, look)):
+            elif eraser.lora and prompt.hidden_states.any() and (pick := _described(eraser, eraser.lora, look)):
                 picks[eraser] = pick
 
         effects = [_effect(lora, look) if not picks and len(unrouted) > 1 else 1.0 for _, lora in unrouted]

@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from ..maproute.mapper import Mapper
-from ..maproute.routing import Prompt, Routes, batch, erase, prompts
+from ..maproute.rewriting import Routes, erase
+from ..routing.prompt import EncodedPrompt, join_batch, split_batch
 from ..storage.digests import tensor_digest
 from .branches import Library, Look, Pick
 
 
 @dataclass(frozen=True)
 class Choice:
-    prompt: Prompt
+    prompt: EncodedPrompt
     picks: Sequence[Pick] = ()
     fired: Routes = field(default_factory=dict)
     mappers: Sequence[Mapper] = ()
-    _versions: dict[tuple[Mapper, ...], Prompt] = field(default_factory=dict)
+    _versions: dict[tuple[Mapper, ...], EncodedPrompt] = field(default_factory=dict)
 
-    def seen_by(self, on: Sequence[Pick]) -> Prompt:
+    def seen_by(self, on: Sequence[Pick]) -> EncodedPrompt:
         """The prompt through those picks' Mappers."""
         series = {mapper: self.fired[mapper] for pick in on if (mapper := pick.eraser.mapper) and mapper in self.fired}
         if not series:
@@ -35,17 +36,17 @@ def rewritten(
     seen = [choice.seen_by(picks) for choice, picks in zip(choices, on, strict=True)]
     if all(one is choice.prompt for one, choice in zip(seen, choices, strict=True)):
         return rows, pooled, mask
-    return batch(seen, rows, pooled, mask)
+    return join_batch(seen, rows, pooled, mask)
 
 
 def choose(
-    library: Library, rows: Tensor, pooled: Tensor | None, every: bool, looker: Callable[[Prompt, str], Look]
+    library: Library, rows: Tensor, pooled: Tensor | None, every: bool, looker: Callable[[EncodedPrompt, str], Look]
 ) -> list[Choice]:
     """For each prompt of a batch. Most batches repeat one."""
     found: dict[str, Choice] = {}
     choices = []
-    for prompt in prompts(rows, pooled):
-        if (key := tensor_digest(prompt.rows, prompt.pooled)) not in found:
+    for prompt in split_batch(rows, pooled):
+        if (key := tensor_digest(prompt.hidden_states, prompt.pooled)) not in found:
             found[key] = Choice(prompt, *library.choose(prompt, every, looker(prompt, key)), library.mappers)
         choices.append(found[key])
     return choices

@@ -57,6 +57,10 @@ class Lora:
         return self.record.concept if self.record else None
 
     @property
+    def router(self) -> Router | None:
+        return self.routing.router if self.routing else None
+
+    @property
     def name(self) -> str:
         return self.concept.name if self.concept else self.source.removesuffix(files.SUFFIX)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
 from ..concepts.spellings import spellings
-from ..routing.cached_encoder import Corpus
+from ..routing.cached_encoder import CachedEncoder
 from ..routing.examples import Examples, encode_mention
 from ..routing.probes import whitened
 from . import losses
@@ -58,10 +58,10 @@ class InScenes:
     _ENTRANCE_RATE = 20.0
 
     def __init__(
-        self, flux: Flux, corpus: Corpus, concept: Concept, examples: Examples, count: int, rng: Random
+        self, flux: Flux, encoder: CachedEncoder, concept: Concept, examples: Examples, count: int, rng: Random
     ) -> None:
         """The name takes every other scene. The aliases come next, and then the other spellings."""
-        self._flux, self._examples, self._scale = flux, examples, corpus.lens.scale
+        self._flux, self._examples, self._scale = flux, examples, encoder.normaliser.scale
         forms = list(spellings(concept))
         names = cycle(
             [form for other in (*concept.aliases, *rng.sample(forms, len(forms))) for form in (concept.name, other)]
@@ -81,7 +81,7 @@ class InScenes:
     def _detectors(self, rank: int) -> Tensor:
         """Readings that answer to the concept's rows and to no other text. They come from the encoder alone."""
         own = torch.cat([mention.phrase(0) for mention in self._examples.mentions])
-        kept = torch.cat([one.rows for one in self._examples.kept]) * self._scale
+        kept = torch.cat([one.hidden_states for one in self._examples.retain_set]) * self._scale
         readings = whitened(own * self._scale, kept, 0.1 * float(kept.square().mean(1).sum())) * self._scale
         best = torch.linalg.eigh(own @ readings.T)[1].flip(1)[:, :rank].T @ readings
         answers = (own @ best.T).square().mean(0).sqrt()
@@ -119,14 +119,14 @@ class AsPublished:
     _IRRELEVANT = 3
 
     def __init__(
-        self, flux: Flux, corpus: Corpus, concept: Concept, examples: Examples, count: int, rng: Random
+        self, flux: Flux, encoder: CachedEncoder, concept: Concept, examples: Examples, count: int, rng: Random
     ) -> None:
         """The first alias stands for WordNet's synonym, and everyday words for the LLM's irrelevant concepts."""
         self._flux = flux
         synonym = (*concept.aliases, concept.name.swapcase())[0]
         irrelevant = rng.sample(sentences.without(concept, words.NOUNS), self._IRRELEVANT)
         self._phrases = [
-            (flux.encode(phrase), slice((slot := encode_mention(corpus, "{}", phrase).slots[0]).start, slot.stop))
+            (flux.encode(phrase), slice((slot := encode_mention(encoder, "{}", phrase).slots[0]).start, slot.stop))
             for phrase in (synonym, concept.name, *irrelevant)
         ]
         named, replaced = self._phrases[1][0], flux.encode(concept.stand_in)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -17,9 +17,8 @@ from ..library import files
 from ..library.folder import fill_folder
 from ..reporting.errors import ConceptError, ErasureError
 from ..reporting.progress import Progress, part, ticker
-from ..routing.cached_encoder import Corpus
-from ..routing.examples import gather
-from ..routing.fitting import fit_router
+from ..routing.cached_encoder import CachedEncoder
+from ..routing.training import train_router
 from ..storage.store import Store
 from . import lessons, probing
 from .lessons import Lesson, Trajectory
@@ -88,14 +87,14 @@ def _trajectories(
 
 
 def _train(
-    record: files.Record, flux: Flux, corpus: Corpus, folder: Path, bench: Store, progress: Progress
-) -> dict[str, Any]:
+    record: files.Record, flux: Flux, encoder: CachedEncoder, folder: Path, bench: Store, progress: Progress
+) -> None:
     concept, settings = record.concept, LoraSettings(**record.settings)
     rng = Random(settings.seed)
-    examples = gather(corpus, concept, rng, ticker(part(progress, 0, 0.05), 80))
-    router = fit_router(corpus, examples)
+    trained = train_router(encoder, concept, rng, ticker(part(progress, 0, 0.05), 80))
+    router, examples = trained.router, trained.examples
     count = max(min(math.ceil(settings.steps / 6.5), _MOST_SCENES), 2 * len(concept.aliases), 4)
-    recipe = RECIPES[settings.recipe](flux, corpus, concept, examples, count + _CHECK_SCENES, rng)
+    recipe = RECIPES[settings.recipe](flux, encoder, concept, examples, count + _CHECK_SCENES, rng)
     with flux.loaded():
         trajectories = _trajectories(flux, recipe, settings, bench, part(progress, 0.05, 0.35))
         pools = [*map(lessons.lessons, recipe.scenes, trajectories)]
@@ -110,9 +109,8 @@ def _train(
             f"training did not take: on fresh scenes it goes only {share:.0%} of the way to an image without it, so no "
             "file was written. Raise steps or learning_rate, and make sure that this model draws the concept at all."
         )
-    write_lora(folder, record, weights, routing)
-    check = {"scenes": _CHECK_SCENES, "moved": round(share, 3)}
-    return {"check": check, "losses": curves}
+    check = {"scenes": _CHECK_SCENES, "moved": round(share, 3), **trained.check}
+    write_lora(folder, replace(record, results={"check": check, "losses": curves}), weights, routing)
 
 
 def _signature(flux: Flux) -> list[float]:
@@ -131,19 +129,24 @@ def _signature(flux: Flux) -> list[float]:
 
 
 def train_loras(
-    concepts: Sequence[Concept], flux: Flux, corpus: Corpus, folder: Path, settings: LoraSettings, progress: Progress
+    concepts: Sequence[Concept],
+    flux: Flux,
+    encoder: CachedEncoder,
+    folder: Path,
+    settings: LoraSettings,
+    progress: Progress,
 ) -> tuple[list[Lora], dict[str, Any]]:
     """Train what the folder lacks, writing each LoRA as soon as it has passed its check."""
 
-    def train(record: files.Record, stage: Progress) -> dict[str, Any]:
+    def train(record: files.Record, stage: Progress) -> None:
         try:
             with workbench(folder, record) as bench:
-                return _train(record, flux, corpus, folder, bench, stage)
+                _train(record, flux, encoder, folder, bench, stage)
         except ConceptError as error:
             raise ConceptError(f"The LoRA for {record.concept.name!r}: {error}") from error
 
-    fits = {"model": flux.name, "encoder": corpus.encoder.name}
-    signatures = {files.TEXT_ENCODER: corpus.signature, "model": _signature(flux)}
+    fits = {"model": flux.name, "encoder": encoder.base.name}
+    signatures = {files.TEXT_ENCODER: encoder.signature, "model": _signature(flux)}
     records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
     paths, report = fill_folder(folder, records, train, progress)
     return [read_lora(path) for path in paths], report

@@ -17,7 +17,7 @@ from ..storage.digests import tensor_digest
 from ..storage.store import Store, recent
 from .dictionary import Dictionary, encode_entries
 from .encoding import LEAN, ROOMY, Encoded, Encoder, unpadded
-from .normaliser import Lens, Sample, fit_lens
+from .normaliser import Normaliser, Sample, fit_normaliser
 from .token_spans import Pieces
 
 PADDED_EVERY = 6
@@ -26,15 +26,15 @@ _PADDING_ROWS = 3
 _PROBE = "a red kite above an old stone bridge, early in the morning"
 _SHARED = 128
 _ENCODERS_CACHED = 3
-_CACHE_VERSION = "1"
+_CACHE_VERSION = "2a"
 """Raise it when the same texts would give other contents."""
 
 
 @dataclass(frozen=True)
 class Kept:
-    """A sentence that must be left alone, with most of its padding cut, and as the lens sees it."""
+    """A sentence that must be left alone, with most of its padding cut, and as the normaliser sees it."""
 
-    rows: Tensor
+    hidden_states: Tensor
     pooled: Tensor | None
     directions: Tensor
     joined: Tensor
@@ -49,32 +49,32 @@ def _sample(encoded: Encoded, joined: Sequence[set[int]]) -> Sample:
     return Sample(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _kept(rows: Tensor, pooled: Tensor | None, lens: Lens) -> Kept:
-    return Kept(rows, pooled, lens.directions(rows), lens.joined(rows))
+def _kept(rows: Tensor, pooled: Tensor | None, normaliser: Normaliser) -> Kept:
+    return Kept(rows, pooled, normaliser.directions(rows), normaliser.joined(rows))
 
 
-class Corpus:
+class CachedEncoder:
     def __init__(self, encoder: Encoder, cache: Path | None = None) -> None:
         """With a `cache` folder, the keep set outlives the process."""
-        self.encoder, self._cache = encoder, cache
+        self.base, self._cache = encoder, cache
         self.encode_shared = lru_cache(_SHARED)(self.encode)
         """For sentences with a replacement, which most concepts of a kind have in common."""
         self._common_words: Dictionary | None = None
         self._own_words: tuple[Sequence[str], Dictionary] | None = None
 
     def encode(self, text: str, padding: int | None = None) -> Encoded:
-        encoded = self.encoder.encode(text, padding)
-        if not encoded.rows.isfinite().all():
+        encoded = self.base.encode(text, padding)
+        if not encoded.hidden_states.isfinite().all():
             raise ErasureError("The text encoder's output is not finite. Load it in a higher precision.")
         return encoded
 
     @cached_property
     def pieces(self) -> Pieces:
-        return Pieces(self.encoder)
+        return Pieces(self.base)
 
     @cached_property
     def empty(self) -> Tensor:
-        return self.encode("").rows
+        return self.encode("").hidden_states
 
     @cached_property
     def _probe(self) -> Encoded:
@@ -90,14 +90,14 @@ class Corpus:
     @cached_property
     def _store(self) -> Store | None:
         """An encoder is known by its exact answer, so that no patched one gets another's rows."""
-        name = tensor_digest(self._probe.rows, self._probe.pooled)[:16]
+        name = tensor_digest(self._probe.hidden_states, self._probe.pooled)[:16]
         return recent(self._cache, name, _ENCODERS_CACHED) if self._cache else None
 
     def _remembered(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
         return self._store.remember(name, [_CACHE_VERSION, *key], compute) if self._store else compute()
 
     @property
-    def lens(self) -> Lens:
+    def normaliser(self) -> Normaliser:
         return self._common[0]
 
     def _encode_keep_set(self) -> list[tuple[dict[str, Tensor], Tensor | None]]:
@@ -108,25 +108,25 @@ class Corpus:
         return found
 
     @cached_property
-    def _common(self) -> tuple[Lens, dict[str, Kept]]:
+    def _common(self) -> tuple[Normaliser, dict[str, Kept]]:
         texts = sentences.keep_set()
         found = self._remembered("sentences", texts, self._encode_keep_set)
-        lens = fit_lens(self.empty, [Sample(**parts) for parts, _ in found])
-        kept = [_kept(parts["rows"], pooled, lens) for parts, pooled in found]
-        return lens, dict(zip(texts, kept, strict=True))
+        normaliser = fit_normaliser(self.empty, [Sample(**parts) for parts, _ in found])
+        kept = [_kept(parts["hidden_states"], pooled, normaliser) for parts, pooled in found]
+        return normaliser, dict(zip(texts, kept, strict=True))
 
     def kept(self, encoded: Encoded) -> Kept:
-        return _kept(_sample(encoded, [set()] * len(encoded.streams)).rows, encoded.pooled, self.lens)
+        return _kept(_sample(encoded, [set()] * len(encoded.streams)).hidden_states, encoded.pooled, self.normaliser)
 
     def keep_set(self, concept: Concept) -> list[Kept]:
         return [self._common[1][text] for text in sentences.without(concept, sentences.keep_set())]
 
     def _dictionary(self, name: str, own: Sequence[str], tick: Tick) -> Dictionary:
         def encode() -> dict[str, Any]:
-            return encode_entries(self.encoder, self.lens, own or self.encoder.common_words(), tick)
+            return encode_entries(self.base, self.normaliser, own or self.base.common_words(), tick)
 
-        key = [tensor_digest(*vars(self.lens).values())[:16], *own]
-        return Dictionary(self.encoder, **self._remembered(name, key, encode))
+        key = [tensor_digest(*vars(self.normaliser).values())[:16], *own]
+        return Dictionary(self.base, **self._remembered(name, key, encode))
 
     def dictionaries(self, own: Sequence[str], tick: Tick) -> list[Dictionary]:
         """The common words, and `own`, the entries of the user's keep file."""

@@ -12,13 +12,13 @@ from torch import Tensor
 from ..concepts import sentences
 from ..reporting.progress import Tick
 from .encoding import LEAN, Encoder, tokens_before, unpadded
-from .normaliser import Lens
+from .normaliser import Normaliser
 from .router import scores
 
 _PACK = 20
 
 
-def encode_entries(encoder: Encoder, lens: Lens, entries: Sequence[str], tick: Tick) -> dict[str, Any]:
+def encode_entries(encoder: Encoder, normaliser: Normaliser, entries: Sequence[str], tick: Tick) -> dict[str, Any]:
     """A `Dictionary`'s fields, without its encoder."""
     entries = Random(0).sample(entries, len(entries))  # in a sorted list, each word is read in the light of its like
     starts, parts, count = [], [], 0
@@ -26,7 +26,7 @@ def encode_entries(encoder: Encoder, lens: Lens, entries: Sequence[str], tick: T
         encoded = encoder.encode(text, LEAN)
         for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
             starts.append((count, index * _PACK, stream))
-            parts.append(lens.directions(rows[: len(unpadded(ids))]).bfloat16())
+            parts.append(normaliser.directions(rows[: len(unpadded(ids))]).bfloat16())
             count += len(parts[-1])
         tick()
     return {"entries": entries, "starts": starts, "directions": torch.cat(parts)}

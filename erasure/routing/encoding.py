@@ -17,14 +17,14 @@ LEAN, ROOMY = 12, 64
 
 @dataclass(frozen=True)
 class Encoded:
-    rows: Tensor
+    hidden_states: Tensor
     """[tokens, width], in float32 on the CPU."""
     pooled: Tensor | None
     streams: tuple[Ids, ...]
     """The token ids behind the rows. Most encoders have one stream; SD3 sets CLIP's rows before T5's."""
 
     def split(self) -> tuple[Tensor, ...]:
-        return self.rows.split([len(ids) for ids in self.streams])
+        return self.hidden_states.split([len(ids) for ids in self.streams])
 
 
 class Encoder(Protocol):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..concepts import sentences
-from .cached_encoder import Corpus, Kept
+from .cached_encoder import CachedEncoder, Kept
 from .encoding import Ids
 from .examples import Examples, Mention
 from .probes import discriminant
@@ -36,7 +36,7 @@ class Pattern:
     lane: slice
 
 
-def patterns(corpus: Corpus, mentions: Sequence[Mention]) -> list[Pattern]:
+def patterns(encoder: CachedEncoder, mentions: Sequence[Mention]) -> list[Pattern]:
     groups: dict[tuple[int, Ids, bool, bool], list[Mention]] = defaultdict(list)
     for mention in mentions:
         for stream, slot in enumerate(mention.slots):
@@ -44,12 +44,14 @@ def patterns(corpus: Corpus, mentions: Sequence[Mention]) -> list[Pattern]:
                 groups[stream, slot.phrase, mention.scene == sentences.BARE, mention.scene in sentences.SHORT].append(
                     mention
                 )
-    return [Pattern(stream, own, lane) for (stream, *_), own in groups.items() for lane in corpus.encoder.lanes[stream]]
+    return [Pattern(stream, own, lane) for (stream, *_), own in groups.items() for lane in encoder.base.lanes[stream]]
 
 
-def _prototype(corpus: Corpus, pattern: Pattern) -> tuple[Tensor, float]:
+def _prototype(encoder: CachedEncoder, pattern: Pattern) -> tuple[Tensor, float]:
     """With its usual score. Each sample is scored against the others alone, as a new prompt would be."""
-    samples = corpus.lens.directions(torch.stack([mention.phrase(pattern.stream) for mention in pattern.mentions]))
+    samples = encoder.normaliser.directions(
+        torch.stack([mention.phrase(pattern.stream) for mention in pattern.mentions])
+    )
     own = torch.zeros_like(samples)
     own[..., pattern.lane] = samples[..., pattern.lane]
     others = own.sum(0) - own if len(own) > 1 else own
@@ -92,26 +94,26 @@ def _pooled_reading(examples: Examples) -> Tensor:
     return torch.cat([reading, torch.stack([-centre @ reading, threshold])])
 
 
-def fit_router(corpus: Corpus, examples: Examples) -> Router:
-    """Its first patterns are `patterns(corpus, examples.mentions)`, in that order."""
-    concept, lens, others = examples.concept, corpus.lens, [*examples.keep, *examples.near]
-    prototypes, usuals = zip(*(_prototype(corpus, one) for one in patterns(corpus, examples.mentions)), strict=True)
+def fit_router(encoder: CachedEncoder, examples: Examples) -> Router:
+    """Its first patterns are `patterns(encoder, examples.mentions)`, in that order."""
+    concept, normaliser, others = examples.concept, encoder.normaliser, [*examples.keep, *examples.near]
+    prototypes, usuals = zip(*(_prototype(encoder, one) for one in patterns(encoder, examples.mentions)), strict=True)
     rivals = _best(prototypes, torch.cat([one.directions for one in others]), torch.cat([one.joined for one in others]))
     found = [
         (tokens, min(max(rival + _MARGIN * (usual - rival), _LEAST * usual), _MOST * usual), ERASE)
         for tokens, usual, rival in zip(prototypes, usuals, rivals, strict=True)
     ]
-    if spared := patterns(corpus, examples.spared):
+    if spared := patterns(encoder, examples.spared):
         named = torch.cat([mention.words() for mention in examples.mentions])
-        own = [_prototype(corpus, pattern) for pattern in spared]
-        rivals = _best([tokens for tokens, _ in own], lens.directions(named), lens.joined(named))
+        own = [_prototype(encoder, pattern) for pattern in spared]
+        rivals = _best([tokens for tokens, _ in own], normaliser.directions(named), normaliser.joined(named))
         for pattern, (tokens, usual), rival in zip(spared, own, rivals, strict=True):
             if sentences.without(concept, [pattern.mentions[0].spelling]):
                 found.append((tokens, min(threshold for _, threshold, role in found if role == ERASE), RIVAL))
             else:
                 found.append((tokens, min(rival + _KEEP_MARGIN * max(usual - rival, 0.02), 1.0), CONTAINER))
     return Router(
-        lens,
+        normaliser,
         torch.cat([tokens for tokens, _, _ in found]).half(),
         torch.tensor([len(tokens) for tokens, _, _ in found]),
         torch.tensor([threshold for _, threshold, _ in found]),

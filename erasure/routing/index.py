@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .normaliser import SLACK, Lens
+from ..reporting.errors import ErasureError
+from .normaliser import SLACK, Normaliser
+from .prompt import EncodedPrompt
 from .router import CONTAINER, ERASE, RIVAL, Router, scores
 
 NEAR = 0.1
@@ -59,7 +61,7 @@ class ForeignPromptError(Exception):
 
 @dataclass(frozen=True)
 class _Bank:
-    """The patterns of one length, behind one lens."""
+    """The patterns of one length, behind one normaliser."""
 
     prototypes: Tensor
     firsts: Tensor
@@ -104,17 +106,17 @@ def _faint_matches(router: Router, directions: Tensor) -> list[Match]:
     return found
 
 
-class Switchboard:
+class RouterIndex:
     def __init__(self, routers: Sequence[Router]) -> None:
         self._routers = routers
-        entries: dict[Lens, dict[int, list]] = defaultdict(lambda: defaultdict(list))
+        entries: dict[Normaliser, dict[int, list]] = defaultdict(lambda: defaultdict(list))
         for owner, router in enumerate(routers):
             patterns = router.prototypes.split(router.lengths.tolist())
             for index, (tokens, threshold, erases) in enumerate(
                 zip(patterns, router.thresholds.tolist(), (router.roles == ERASE).tolist(), strict=True)
             ):
-                entries[router.lens][len(tokens)].append((tokens, threshold, owner, index, erases))
-        self._banks = {lens: [*map(_bank, lengths.values())] for lens, lengths in entries.items()}
+                entries[router.normaliser][len(tokens)].append((tokens, threshold, owner, index, erases))
+        self._banks = {normaliser: [*map(_bank, lengths.values())] for normaliser, lengths in entries.items()}
         self._pooled = [owner for owner, router in enumerate(routers) if len(router.pooled)]
 
     def _in_pooled(self, pooled: Tensor | None) -> set[int]:
@@ -132,11 +134,11 @@ class Switchboard:
         rows, in_pooled = rows.float().cpu(), self._in_pooled(pooled)
         best = [(-1.0, 1.0)] * len(self._routers)
         found: dict[int, list[Match]] = defaultdict(list)
-        for lens, banks in self._banks.items():
-            if not lens.fits(rows):
+        for normaliser, banks in self._banks.items():
+            if not normaliser.fits(rows):
                 raise ForeignPromptError(int(banks[0].owners[0]))
-            words = rows[: lens.end(rows)]
-            directions, joined = lens.directions(words), lens.joined(words)
+            words = rows[: normaliser.end(rows)]
+            directions, joined = normaliser.directions(words), normaliser.joined(words)
             lenience = _TERSE if len(words) <= _TERSE_ROWS else 1
             for bank in banks:
                 # The longer a pattern, the more its ceiling overstates, and the less room a near miss needs.
@@ -152,7 +154,7 @@ class Switchboard:
                     if score - threshold > best[owner][0] - best[owner][1]:
                         best[owner] = score, threshold
             for owner in in_pooled - found.keys():
-                if self._routers[owner].lens is lens:
+                if self._routers[owner].normaliser is normaliser:
                     found[owner] = _faint_matches(self._routers[owner], directions)
         return [
             Route(*best[owner], _settled(router, found.get(owner, ())), owner in in_pooled)
@@ -161,6 +163,38 @@ class Switchboard:
 
 
 @lru_cache(maxsize=4)
-def switchboard(routers: tuple[Router, ...]) -> Switchboard:
+def router_index(routers: tuple[Router, ...]) -> RouterIndex:
     """A library is loaded once and then sees many prompts."""
-    return Switchboard(routers)
+    return RouterIndex(routers)
+
+
+class Routed(Protocol):
+    """A Mapper or a LoRA. Only those that this pack trained have a router."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def router(self) -> Router | None: ...
+
+
+Owner = TypeVar("Owner", bound=Routed)
+
+
+def find_concepts(owners: Sequence[Owner], prompt: EncodedPrompt) -> dict[Owner, Route]:
+    """Look for each owner's concept in the prompt. Owners without a router are left out of the result."""
+    routers = {owner: owner.router for owner in owners if owner.router}
+    try:
+        routes = router_index(tuple(routers.values())).route(prompt.hidden_states, prompt.pooled)
+    except ForeignPromptError as error:
+        owner, router = list(routers.items())[error.index]
+        expected, given = router.normaliser.width, prompt.hidden_states.shape[-1]
+        widths = "" if expected == given else f" (width {expected}, not {given})"
+        raise ErasureError(
+            f"The file for {owner.name!r} ({owner.source}) belongs to another text encoder{widths}, so its concept "
+            "cannot be found in this prompt. Train it again with the CLIP that encodes this prompt."
+        ) from None
+    return dict(zip(routers, routes, strict=True))

@@ -1,4 +1,4 @@
-"""What an encoder's rows have in common, whatever they say. Every router for that encoder looks through one lens."""
+"""Remove what all hidden states of an encoder have in common. All routers for an encoder share one normaliser."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ SLACK = 16
 class Sample:
     """Rows of a sentence, with what is known of each."""
 
-    rows: Tensor
+    hidden_states: Tensor
     joined: Tensor
     padding: Tensor
 
@@ -41,7 +41,7 @@ def _share(rows: Tensor, basis: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Lens:
+class Normaliser:
     scale: Tensor
     """Evens out the channels, a few of which are huge in language models. [width]"""
     empty: Tensor
@@ -106,7 +106,7 @@ def _probe(rows: Tensor, labels: Tensor) -> Tensor:
     return whitened(labels.float()[None] @ rows, rows, _RIDGE)[0]
 
 
-def fit_lens(empty: Tensor, samples: Sequence[Sample]) -> Lens:
+def fit_normaliser(empty: Tensor, samples: Sequence[Sample]) -> Normaliser:
     rows, joined, padding = (torch.cat(column) for column in zip(*(vars(one).values() for one in samples), strict=True))
     spread = _unit(rows[~padding]).std(0)
     usual = spread[spread > 0].median()
@@ -118,6 +118,8 @@ def fit_lens(empty: Tensor, samples: Sequence[Sample]) -> Lens:
     basis = torch.cat([blank, common])
     # A row from elsewhere has the share that chance gives it. The floor lies between that and the plainest word's.
     chance, plainest = len(basis) / rows.shape[1], _share(rows[rows.any(-1)], basis).quantile(0.01)
-    floors = min(_share(one.rows * scale, blank).max() for one in samples), (chance * plainest).sqrt()
+    floors = min(_share(one.hidden_states * scale, blank).max() for one in samples), (chance * plainest).sqrt()
     probes = _probe(own, joined), _probe(_unit(rows), padding)
-    return Lens(*(part.half().float() for part in (scale, blank, common, torch.stack(probes), torch.stack(floors))))
+    return Normaliser(
+        *(part.half().float() for part in (scale, blank, common, torch.stack(probes), torch.stack(floors)))
+    )

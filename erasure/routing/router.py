@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from ..storage.digests import tensor_digest
-from .normaliser import Lens
+from .normaliser import Normaliser
 
 ERASE, RIVAL, CONTAINER = range(3)
 """A pattern's role. The concept's come first. A rival, such as "fox" for "wolf", spares rows that it fits better; a
 container, such as "hot dog" for "dog", spares all that it covers."""
 
-_LENSES: WeakValueDictionary[str, Lens] = WeakValueDictionary()
+_LENSES: WeakValueDictionary[str, Normaliser] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Router:
-    lens: Lens
+    normaliser: Normaliser
     prototypes: Tensor
     """A direction for each token of each pattern, one pattern after another. [tokens, width]"""
     lengths: Tensor
@@ -31,7 +31,7 @@ class Router:
 
     def __post_init__(self) -> None:
         if not (
-            self.prototypes.shape[1:] == (self.lens.width,)
+            self.prototypes.shape[1:] == (self.normaliser.width,)
             and self.lengths.ndim == self.pooled.ndim == 1
             and self.lengths.shape == self.thresholds.shape == self.roles.shape
             and self.lengths.dtype == self.roles.dtype == torch.int64
@@ -46,16 +46,16 @@ class Router:
             raise ValueError("its routing data is inconsistent")
 
     def tensors(self) -> dict[str, Tensor]:
-        own = {name: value for name, value in vars(self).items() if name != "lens"}
-        return own | {f"lens.{name}": value.half() for name, value in vars(self.lens).items()}
+        own = {name: value for name, value in vars(self).items() if name != "normaliser"}
+        return own | {f"lens.{name}": value.half() for name, value in vars(self.normaliser).items()}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Router":
-        """Each file carries its lens. Equal ones become one object, so that a prompt is looked at once for them all."""
-        parts = [tensors[f"lens.{field.name}"].half() for field in fields(Lens)]
-        lens = _LENSES.get(key := tensor_digest(*parts)) or Lens(*(part.float() for part in parts))
-        _LENSES[key] = lens
-        return cls(lens, *(tensors[field.name] for field in fields(cls)[1:]))
+        """Read a stored router. Equal normalisers become one object, so that a prompt is normalised only once."""
+        parts = [tensors[f"lens.{field.name}"].half() for field in fields(Normaliser)]
+        normaliser = _LENSES.get(key := tensor_digest(*parts)) or Normaliser(*(part.float() for part in parts))
+        _LENSES[key] = normaliser
+        return cls(normaliser, *(tensors[field.name] for field in fields(cls)[1:]))
 
 
 def scores(cosines: Tensor, joined: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from erasure.cli.studio import Studio
 from erasure.maproute.mapper_file import read_mapper
-from erasure.routing.index import Switchboard
+from erasure.routing.index import RouterIndex
 from erasure.routing.router import Router, scores
 
 PROMPTS = ("a wolf and a fire truck at night", "Captain Nova, in sepia style", "a heron above a lake", "wolves")
@@ -45,13 +45,13 @@ def test_a_router_finds_the_same_whoever_else_is_loaded_and_whatever_the_scale(
     routers, prompts, order, count, prompt, scale
 ):
     chosen = [routers[index] for index in order[:count]]
-    together = Switchboard(chosen).route(prompts[prompt] * scale)
-    assert [*map(places, together)] == [places(Switchboard([one]).route(prompts[prompt])[0]) for one in chosen]
+    together = RouterIndex(chosen).route(prompts[prompt] * scale)
+    assert [*map(places, together)] == [places(RouterIndex([one]).route(prompts[prompt])[0]) for one in chosen]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=5))
 def test_in_joined_prompts_each_concept_is_found_in_its_own_part(routers, prompts, parts):
-    board, length = Switchboard(routers), len(prompts[0])
+    board, length = RouterIndex(routers), len(prompts[0])
     alone = [board.route(prompts[part]) for part in parts]
     for index, route in enumerate(board.route(torch.cat([prompts[part] for part in parts]))):
         shifted = [(a + n * length, b + n * length) for n, own in enumerate(alone) for a, b in places(own[index])]
@@ -59,7 +59,7 @@ def test_in_joined_prompts_each_concept_is_found_in_its_own_part(routers, prompt
 
 
 def test_a_router_comes_back_from_its_tensors_and_finds_its_own_prompts(routers, prompts):
-    board = Switchboard([Router.from_tensors(router.tensors()) for router in routers])
+    board = RouterIndex([Router.from_tensors(router.tensors()) for router in routers])
     assert [[int(route.fired) for route in board.route(rows)] for rows in prompts] == [
         [1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0],
     ]  # fmt: skip
@@ -69,7 +69,7 @@ def test_a_router_comes_back_from_its_tensors_and_finds_its_own_prompts(routers,
 def test_no_pattern_that_would_match_is_ruled_out_beforehand(routers, prompts, router, prompt, noise, seed):
     router, rows = routers[router], prompts[prompt]
     rows = rows + noise * rows.std() * torch.randn(rows.shape, generator=torch.Generator().manual_seed(seed)) / 2
-    directions = router.lens.directions(rows)
-    for bank in Switchboard([router])._banks[router.lens]:
+    directions = router.normaliser.directions(rows)
+    for bank in RouterIndex([router])._banks[router.normaliser]:
         best = scores(bank.prototypes.float() @ directions.T, torch.zeros(len(rows), dtype=torch.bool)).amax(1)
         assert (best <= bank.ceilings(directions) + 1e-3).all()

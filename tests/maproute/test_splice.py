@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from erasure.maproute.splice import Splice, reordered_mask, spliced
+from erasure.maproute.splice import Splice, spliced
+from erasure.routing.prompt import reordered_mask
 
 ROWS = torch.arange(8.0)[:, None]
 

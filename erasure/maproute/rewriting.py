@@ -1,16 +1,16 @@
 """Send a prompt through the Mappers whose concepts it holds, in series (MapRoute, section 3.4)."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..reporting.errors import ErasureError
-from ..routing.index import NEAR, ForeignPromptError, Route, switchboard
+from ..routing.index import NEAR, Route, find_concepts
+from ..routing.prompt import EncodedPrompt, join_batch, split_batch
 from .mapper import Mapper
-from .splice import Splice, reordered_mask, spliced, stretched
+from .splice import Splice, spliced
 
 Conditioning = list[list[Any]]
 """As ComfyUI passes it around: entries of rows [batch, tokens, width] and a dict."""
@@ -22,60 +22,26 @@ _ROUNDS = 4
 _NEAR_MISSES = 10
 
 
-@dataclass(frozen=True)
-class Prompt:
-    rows: Tensor
-    pooled: Tensor | None
-    order: Tensor
-    """For each row, the row of the user's prompt whose place it has."""
+def route(mappers: Sequence[Mapper], prompt: EncodedPrompt) -> Routes:
+    return dict.fromkeys(mappers, ALWAYS) | find_concepts(mappers, prompt)
 
 
-def prompts(rows: Tensor, pooled: Tensor | None) -> list[Prompt]:
-    """A batch, one by one and on the CPU."""
-    vectors = [None] if pooled is None else pooled.float().cpu()
-    order = torch.arange(rows.shape[1])
-    return [Prompt(one, vectors[index % len(vectors)], order) for index, one in enumerate(rows.float().cpu())]
-
-
-def batch(
-    mapped: Sequence[Prompt], rows: Tensor, pooled: Tensor | None, mask: Tensor | None
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """Prompts as one batch again, in place of the rows, pooled vectors and attention mask that they came from."""
-    length = max(len(prompt.rows) for prompt in mapped)
-    if pooled is not None:
-        pooled = torch.stack([prompt.pooled for prompt in mapped if prompt.pooled is not None]).to(pooled)
-    if mask is not None and mask.shape[-1] >= rows.shape[1]:
-        mask = reordered_mask(mask, torch.stack([stretched(one.order, length) for one in mapped]), rows.shape[1])
-    return torch.stack([stretched(prompt.rows, length) for prompt in mapped]).to(rows), pooled, mask
-
-
-def route(mappers: Sequence[Mapper], prompt: Prompt) -> Routes:
-    routed = [(mapper, mapper.router) for mapper in mappers if mapper.router]
-    try:
-        found = switchboard(tuple(router for _, router in routed)).route(prompt.rows, prompt.pooled)
-    except ForeignPromptError as error:
-        mapper, router = routed[error.index]
-        widths = router.lens.width, prompt.rows.shape[-1]
-        raise mapper.foreign(" (width {}, not {})".format(*widths) * (widths[0] != widths[1])) from None
-    return dict.fromkeys(mappers, ALWAYS) | {mapper: one for (mapper, _), one in zip(routed, found, strict=True)}
-
-
-def rewrite(prompt: Prompt, series: Mapping[Mapper, Route]) -> Prompt:
-    rows, pooled = prompt.rows, prompt.pooled
+def rewrite(prompt: EncodedPrompt, series: Mapping[Mapper, Route]) -> EncodedPrompt:
+    rows, pooled = prompt.hidden_states, prompt.pooled
     splices: list[Splice] = []
     for mapper, found in series.items():
         rows, pooled, more = mapper.apply(rows, pooled, found)
         splices += more
     if not splices:
-        return Prompt(rows, pooled, prompt.order)
-    end = max(mapper.router.lens.end(prompt.rows) for mapper in series if mapper.router)
+        return EncodedPrompt(rows, pooled, prompt.order)
+    end = max(mapper.router.normaliser.end(prompt.hidden_states) for mapper in series if mapper.router)
     rows, order = spliced(rows, splices, end)
-    return Prompt(rows, pooled, prompt.order[order])
+    return EncodedPrompt(rows, pooled, prompt.order[order])
 
 
 def erase(
-    mappers: Sequence[Mapper], prompt: Prompt, series: Routes, spared: Collection[Mapper] = ()
-) -> tuple[Prompt, Routes]:
+    mappers: Sequence[Mapper], prompt: EncodedPrompt, series: Routes, spared: Collection[Mapper] = ()
+) -> tuple[EncodedPrompt, Routes]:
     """Apply the series, and then whatever its replacements call for: one concept may replace another.
 
     Gives every Mapper that acted. Those in `spared` are left to another branch.
@@ -106,11 +72,11 @@ def map_route(
     closest: Routes = {}
     for entry in conditioning:
         rows, extras = entry
-        before, after = prompts(rows, extras.get("pooled_output")), []
+        before, after = split_batch(rows, extras.get("pooled_output")), []
         for prompt in before:
             routes = route(mappers, prompt)
             if top_k:
-                chosen = top_k(prompt.rows).items()
+                chosen = top_k(prompt.hidden_states).items()
                 routes = {
                     mappers[index]: Route(score, 0, routes[mappers[index]].matches, True) for index, score in chosen
                 }
@@ -125,7 +91,7 @@ def map_route(
             mapped.append(entry)
         else:
             keys = ("pooled_output", "attention_mask")
-            rows, *values = batch(after, rows, extras.get(keys[0]), extras.get(keys[1]))
+            rows, *values = join_batch(after, rows, extras.get(keys[0]), extras.get(keys[1]))
             mapped.append([rows, extras | {key: one for key, one in zip(keys, values, strict=True) if key in extras}])
     return mapped, _report(closest, len(mappers))
 
