@@ -1,92 +1,100 @@
 """`erasure batch`: how busy it keeps a server, and how long it takes to plan and to resume a large table."""
 
-import json
+import argparse
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from erasure.cli.batch.manifest import opened
-from erasure.cli.batch.outcome import Outcome
+from erasure.cli.batch.manifest import open_manifest
+from erasure.cli.batch.outcome import File, Outcome
 from erasure.cli.batch.plan import Plan
 from erasure.cli.batch.rows import read_rows
 from erasure.cli.batch.workflow import Workflow
 from erasure.cli.client import Client
 
-from .bench import heading, row, seconds, server
+from .bench import heading, row, server
 
 WORKFLOW = Path(__file__).with_name("suites") / "sandbox.json"
 _REPORT = {"ErasureMapRoute": {"erased": ["fox"], "fired": [{"concept": "fox", "score": 0.9}], "loaded": 100}}
+_STEPS = 28
 
 
-def table(path: Path, count: int, steps: int = 28) -> Path:
+class Usage(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def write_rows(path: Path, count: int, steps: int = _STEPS) -> Path:
     lines = (f'"a fox, a wizard and a cactus, picture {index}",{index},{steps}' for index in range(count))
     path.write_text("\n".join(["prompt,seed,KSampler.steps", *lines]))
     return path
 
 
-def command(rows: Path, url: str = "") -> tuple[float, float]:
-    """Its seconds, and its peak memory in MB."""
+def run_command(rows: Path, *options: str) -> Usage:
+    """Run `erasure batch` on those rows, into a folder beside them."""
     started, peak = time.perf_counter(), 0
-    arguments = ["batch", str(WORKFLOW), str(rows), "--out", str(rows.with_suffix("")), *["--server", url] * bool(url)]
+    arguments = ["batch", str(WORKFLOW), str(rows), "--out", str(rows.with_suffix("")), *options]
     process = psutil.Popen([sys.executable, "-m", "erasure.cli", *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.05)
     if process.returncode:
         raise RuntimeError("The batch failed.")
-    return time.perf_counter() - started, peak / 1e6
+    return Usage(time.perf_counter() - started, peak / 1e6)
 
 
-def spans(client: Client, count: int) -> list[tuple[float, float]]:
-    """When each of the last jobs began and ended, by the server's own clock."""
+def job_times(client: Client, count: int) -> list[tuple[float, float]]:
+    """Return when each of the last jobs began and ended, by the server's own clock."""
     entries = client.request("GET", "history", params={"max_items": count}).json().values()
     stamps = ([details["timestamp"] / 1000 for _, details in entry["status"]["messages"]] for entry in entries)
     return [(min(own), max(own)) for own in stamps]
 
 
-def busy(folder: Path) -> None:
+def measure_busy_share(folder: Path, counts: Iterable[int]) -> None:
+    """Print the share of the time in which the server works. The steps are chosen so that a job takes a second."""
     heading("Rows", "A job, s", "Server busy", "Client's memory, MB")
     with server() as (client, _):
-        command(table(folder / "warm.csv", 3), client.url)
-        start, end = spans(client, 1)[0]
-        for count in (20, 100):
-            _, peak = command(table(folder / f"busy{count}.csv", count, round(28 / (end - start))), client.url)
-            times = spans(client, count)
-            working = sum(end - start for start, end in times)
-            row(count, f"{working / count:.2f}", f"{working / (times[-1][1] - times[0][0]):.1%}", f"{peak:.0f}")
+        run_command(write_rows(folder / "warm.csv", 3), "--server", client.url)
+        ((start, end),) = job_times(client, 1)
+        steps = round(_STEPS / (end - start))
+        for count in counts:
+            usage = run_command(write_rows(folder / f"busy{count}.csv", count, steps), "--server", client.url)
+            times = job_times(client, count)
+            working, elapsed = sum(end - start for start, end in times), times[-1][1] - times[0][0]
+            row(count, f"{working / count:.2f}", f"{working / elapsed:.1%}", f"{usage.peak_megabytes:.0f}")
 
 
-def large(folder: Path, count: int) -> None:
-    """The finished rows are recorded without a server, each with an empty image."""
-    rows, workflow = table(folder / f"large{count}.csv", count), Workflow.read(WORKFLOW)
-    plans: list[Plan] = []
-    planning = seconds(lambda: plans.append(Plan(workflow, read_rows(rows, workflow))))
-    with opened(out := rows.with_suffix(""), plans[0]) as manifest:
-        for job in plans[0].jobs:
+def measure_resuming(folder: Path, count: int) -> None:
+    """Print the cost of a large table. Its rows are recorded as done without a server, each with a file of one byte."""
+    rows, workflow = write_rows(folder / f"large{count}.csv", count), Workflow.read(WORKFLOW)
+    started = time.perf_counter()
+    plan = Plan(workflow, read_rows(rows, workflow).rows)
+    planning = time.perf_counter() - started
+    with open_manifest(rows.with_suffix(""), plan) as manifest:
+        for job in plan.jobs:
             manifest.note_queued(job, "server", "id")
-            manifest.record(job, Outcome([], _REPORT))
-    with (out / "manifest.jsonl").open("r+") as journal:
-        entries = [json.loads(line) for line in journal]
-        journal.seek(0)
-        for entry in entries:
-            if "files" in entry:
-                entry["files"] = [f"images/{entry['row']}.png"]
-                (out / entry["files"][0]).touch()
-            print(json.dumps(entry), file=journal)
-    taken, peak = command(rows)
-    row(f"{count:,}", f"{planning:.1f}", f"{taken:.1f}", f"{peak:.0f}")
+            manifest.record(job, Outcome([File(".bin", b"x")], _REPORT))
+    usage = run_command(rows)
+    row(f"{count:,}", f"{planning:.1f}", f"{usage.seconds:.1f}", f"{usage.peak_megabytes:.0f}")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drawn", type=int, nargs="*", default=[20, 200], help="sizes of the batches that are drawn")
+    parser.add_argument("--resumed", type=int, nargs="*", default=[1000, 100_000], help="sizes of the finished ones")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        busy(Path(name))
+        if arguments.drawn:
+            measure_busy_share(Path(name), arguments.drawn)
         heading("Rows", "Planning, s", "The whole command on a finished folder, s", "Its memory, MB")
-        for count in (28_000, 280_000):
-            large(Path(name), count)
+        for count in arguments.resumed:
+            measure_resuming(Path(name), count)
 
 
 if __name__ == "__main__":

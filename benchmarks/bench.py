@@ -1,4 +1,4 @@
-"""What the benchmarks share: a server of their own, drawing, and rates with their intervals."""
+"""What the benchmarks share: a server of their own, timing, and Markdown tables."""
 
 import os
 import statistics
@@ -15,15 +15,15 @@ from erasure.cli.launch import launch
 
 @contextmanager
 def server(home: Path | None = None) -> Iterator[tuple[Client, Path]]:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        launch(Path(os.environ["COMFYUI_PATH"]), home := home or Path(scratch)) as client,
-    ):
-        yield client, home
+    """Start a ComfyUI with the pack, and give its client and its folder. Without `home`, that is a temporary one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = home or Path(scratch)
+        with launch(Path(os.environ["COMFYUI_PATH"]), folder) as client:
+            yield client, folder
 
 
 def seconds(job: Callable[[], object], repeats: int = 1) -> float:
-    """The median."""
+    """Return the median time that a job takes."""
     return statistics.median(timeit.repeat(job, number=1, repeat=repeats))
 
 

@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 from erasure.cli.batch.servers import Servers
 from erasure.cli.batch.workflow import Workflow
 from erasure.cli.bench import suites
-from erasure.cli.bench.methods import LORAS, METHODS, Method, Shelf, Training, merged, picked
+from erasure.cli.bench.come_files import JOIN
+from erasure.cli.bench.methods import LORAS, METHODS, Loaders, Method, Training, merged, picked
 from erasure.cli.bench.run import Bench, run_bench
 from erasure.cli.studio import Studio
 from erasure.concepts.table import read_concepts
@@ -40,16 +41,16 @@ def close_ups() -> list[Trial]:
     return [Trial(f"a close-up of {with_article(name)} {end}", 0, (name,), ()) for name in NAMES for end in endings]
 
 
-def with_idle(shelf: Shelf) -> dict[str, object]:
+def with_idle(loaders: Loaders) -> dict[str, object]:
     """The targets' LoRAs, and one without routing data for a thing that is in no prompt."""
-    idle = shelf.stage.add("ErasureLoraLoader", name="bare/", strength=1.0, loras=shelf.load(LORAS, True))
-    return {"loras": idle}
+    idle = loaders.graph.loras("bare/", loras=loaders.load(LORAS, only_the_cases=True))
+    return {"loras": idle, "mode": "exact"}
 
 
 def written(path: Path, trials: Sequence[Trial]) -> Path:
     entries: dict[str, list[dict[str, object]]] = {}
     for one in trials:
-        entries.setdefault(suites.JOIN.join(one.targets), []).append({"prompt": one.prompt, "nouns": one.bystanders})
+        entries.setdefault(JOIN.join(one.targets), []).append({"prompt": one.prompt, "nouns": one.bystanders})
     path.write_text(json.dumps(entries))
     return path
 

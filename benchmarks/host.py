@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, os.environ["COMFYUI_PATH"])
-_arguments, sys.argv = (
-    sys.argv,
-    ["main.py", "--use-pytorch-cross-attention", *["--cpu"] * (not torch.cuda.is_available())],
-)
+# The host reads its options from sys.argv when it is imported. The benchmark gets its own back below.
+_arguments = sys.argv
+sys.argv = ["main.py", "--use-pytorch-cross-attention"]
+if not torch.cuda.is_available():
+    sys.argv.append("--cpu")
 
 import comfy.options  # noqa: E402
 
@@ -38,14 +39,14 @@ def sandbox_clip() -> comfy.sd.CLIP:
 
 
 def wide_t5() -> comfy.sd.CLIP:
-    """One of T5-XXL's 24 layers, with random weights."""
+    """Return an encoder with one of T5-XXL's 24 layers, with random weights."""
     clip = _flux_clip({"num_layers": 1}, [])
     randomise(clip.cond_stage_model)
     return clip
 
 
 def t5_base() -> comfy.sd.CLIP:
-    """FLUX's text encoder classes and padding, around flan-t5-base. The pooled vector is the sandbox's."""
+    """Return FLUX's text encoder classes and padding around flan-t5-base. The pooled vector is the sandbox's."""
     sizes = {"d_model": 768, "d_ff": 2048, "num_heads": 12, "num_layers": 12}
     files = Path(hf_hub_download(T5_BASE, "model.safetensors")), models.WEIGHTS / models.POOLED_FILE
     return _flux_clip(sizes, files)

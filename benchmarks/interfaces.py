@@ -20,20 +20,21 @@ from erasure.cli.launch import PACK_NAME
 from tools import browser
 
 from .bench import heading, row, seconds, server
-from .jobs import CASES, Case, Job, furnish
+from .jobs import CASES, Case, TimedGraph, prepare_files
 
 _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
-def job(client: Client, case: Case, size: int) -> Job:
-    """With the defaults that the editor would fill in, so that the host's cache serves each interface alike."""
-    case.build(graph := Job(uuid.uuid4().hex), size)
+def new_graph(client: Client, case: Case, size: int) -> TimedGraph:
+    """Build a case with the defaults that the editor would fill in, so that the cache serves each interface alike."""
+    graph = TimedGraph(uuid.uuid4().hex)
+    case.build(graph, size)
     graph.nodes = browser.with_defaults(client, graph.nodes)
     return graph
 
 
 def with_growth(process: psutil.Process, work: Callable[[], object]) -> tuple[float, float]:
-    """Its seconds, and by how many MB the process grew at most."""
+    """Return the seconds that the work takes, and by how many MB the process grew at most."""
     sizes, done = [process.memory_info().rss], threading.Event()
 
     def watch() -> None:
@@ -46,12 +47,13 @@ def with_growth(process: psutil.Process, work: Callable[[], object]) -> tuple[fl
     return taken, (max(sizes) - sizes[0]) / 1e6
 
 
-def in_editor(page: Page, graph: Job) -> float:
-    """From Run until the panels are painted."""
+def in_editor(page: Page, graph: TimedGraph) -> float:
+    """Return the seconds from Run until the panels are painted."""
     browser.load(page, graph)
 
     def press() -> None:
-        if (end := browser.run(page)) != "execution_success":
+        end = browser.run(page)
+        if end != "execution_success":
             raise RuntimeError(end)
         page.evaluate(_PAINTED)
 
@@ -59,7 +61,8 @@ def in_editor(page: Page, graph: Job) -> float:
     return seconds(press)
 
 
-def by_command(client: Client, graph: Job) -> float:
+def by_command(client: Client, graph: TimedGraph) -> float:
+    """Return the seconds that `erasure batch` takes for one row, with its start."""
     graph.add("PrimitiveString", "note", value="")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "workflow.json").write_text(json.dumps(graph.nodes))
@@ -68,29 +71,35 @@ def by_command(client: Client, graph: Job) -> float:
         return seconds(lambda: subprocess.check_output([*command, "--server", client.url, "--out", f"{folder}/out"]))
 
 
+def measure(client: Client, process: psutil.Process, page: Page, case: Case, size: int) -> None:
+    """Print one case's row. Unless it trains, a first run fills the caches that any later job would find."""
+    if not case.trains:
+        client.run(new_graph(client, case, size))
+    api_seconds, growth = with_growth(process, partial(client.run, new_graph(client, case, size)))
+    editor_seconds = command_seconds = ""
+    if size == case.sizes[0] or not case.trains:
+        editor_seconds = f"{in_editor(page, new_graph(client, case, size)):.2f}"
+        command_seconds = f"{by_command(client, new_graph(client, case, size)):.2f}"
+    row(case.label, size, f"{api_seconds:.2f}", editor_seconds, command_seconds, f"{growth:.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the cases' labels")
     parser.add_argument("--home", type=Path, default=Path("output/interfaces"), help="a rerun finds its files there")
     arguments = parser.parse_args()
     with server(arguments.home) as (client, home):
-        furnish(client, home)
+        prepare_files(client, home)
     with server(home) as (client, _):
         (process,) = psutil.Process().children()
         start = re.search(rf"([\d.]+) seconds: .*{PACK_NAME}", (home / "comfyui.log").read_text(errors="replace"))
         print(f"With those files there, ComfyUI's log gives the pack {start and start[1]} s of its start.")
         with browser.editor(client) as page:
             heading("Node", "Size", "API, s", "Editor, s", "Command, s", "Server's growth, MB")
-            for case in (case for case in CASES if re.search(arguments.only, case.label)):
-                for size in case.sizes:
-                    if not case.trains:
-                        client.run(job(client, case, size))
-                    taken, growth = with_growth(process, partial(client.run, job(client, case, size)))
-                    others = ["", ""]
-                    if size == case.sizes[0] or not case.trains:
-                        both = in_editor(page, job(client, case, size)), by_command(client, job(client, case, size))
-                        others = [f"{one:.2f}" for one in both]
-                    row(case.label, size, f"{taken:.2f}", *others, f"{growth:.0f}")
+            for case in CASES:
+                if re.search(arguments.only, case.label):
+                    for size in case.sizes:
+                        measure(client, process, page, case, size)
 
 
 if __name__ == "__main__":

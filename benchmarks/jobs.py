@@ -9,7 +9,8 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from PIL import Image
 
-from erasure.cli.client import Client, Output
+from erasure.cli.client import Client
+from erasure.cli.graph import Output
 from erasure.cli.studio import Studio
 from erasure.concepts import words
 from erasure.library import files
@@ -21,7 +22,7 @@ _LIBRARIES = {"mappers": ("Mapper", (100, 1000)), "loras": ("LoRA", (20, 200))}
 
 
 def _fill(source: Path, folder: Path, kind: str, count: int) -> None:
-    """The trained files, and copies of the idle one under other names."""
+    """Fill a folder to `count` files: the trained ones, and copies of the idle one under other names."""
     shutil.copytree(source, folder, dirs_exist_ok=True)
     (path,) = source.glob(f"{_IDLE}-*{files.SUFFIX}")
     with files.reading(path) as file:
@@ -32,9 +33,12 @@ def _fill(source: Path, folder: Path, kind: str, count: int) -> None:
             files.write(folder, replace(record, concept=replace(record.concept, name=f"idle {index}")), tensors, extra)
 
 
-def furnish(client: Client, home: Path) -> None:
-    concepts = (studio := Studio()).concepts([*_TARGETS, _IDLE])
-    studio.train_mappers(concepts, "3"), studio.train_loras(concepts, "3")
+def prepare_files(client: Client, home: Path) -> None:
+    """Give a server the libraries, judges, photos and tables that the cases load."""
+    studio = Studio()
+    concepts = studio.concepts([*_TARGETS, _IDLE])
+    studio.train_mappers(concepts, "3")
+    studio.train_loras(concepts, "3")
     client.run(studio)
     for folder, (kind, counts) in _LIBRARIES.items():
         for count in counts:
@@ -42,7 +46,8 @@ def furnish(client: Client, home: Path) -> None:
     for name, repository in _JUDGES.items():
         found = snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"])
         shutil.copytree(found, home / "models" / "judges" / name, dirs_exist_ok=True)
-    (photos := home / "input" / "references" / "bird").mkdir(parents=True, exist_ok=True)
+    photos = home / "input" / "references" / "bird"
+    photos.mkdir(parents=True, exist_ok=True)
     Image.effect_mandelbrot((512, 512), (-2, -1.5, 1, 1.5), 100).save(photos / "photo.png")
     for index in range(30_000):  # the input folder of a server that has been in use
         (home / "input" / f"{index}.png").touch()
@@ -51,13 +56,14 @@ def furnish(client: Client, home: Path) -> None:
         (home / "input" / f"{count}.csv").write_text("\n".join(["name,kind,aliases", *lines]))
 
 
-class Job(Studio):
-    """Each method takes a size. `run` differs each time, so that the host's cache does not answer for the node."""
+class TimedGraph(Studio):
+    """Each public method builds one case at a size. `run` is new each time, so the host's cache cannot answer."""
 
     def __init__(self, run: str) -> None:
         super().__init__()
         self._run, self._seed = run, int(run[:6], 16)
         self._blank = "".join(" \n"[int(bit)] for bit in f"{self._seed:b}")
+        """White space that spells the seed. As `only`, it selects every file, and makes a loader run again."""
 
     def _show(self, output: Output) -> None:
         self.add("PreviewAny", source=output)
@@ -70,7 +76,7 @@ class Job(Studio):
 
     def chain_concepts(self, size: int) -> None:
         rows = ({"name": f"{self._run} {index}", "kind": "object"} for index in range(size))
-        self._show(self.chain("ErasureConcept", "concepts", rows))
+        self._show(self.concept_chain(rows))
 
     def read_table(self, size: int) -> None:
         first = self.add("ErasureConcept", name=self._run, kind="object")
@@ -79,7 +85,7 @@ class Job(Studio):
 
     def new_mappers(self, size: int) -> None:
         rows = ({"name": name, "kind": "object"} for name in words.NOUNS[100 : 100 + size])
-        self.train_mappers(self.chain("ErasureConcept", "concepts", rows), self._run)
+        self.train_mappers(self.concept_chain(rows), self._run)
 
     def new_lora(self, size: int) -> None:
         self.train_loras(self.concepts(["wolf"]), self._run, width=size, height=size)
@@ -91,27 +97,27 @@ class Job(Studio):
         self._show(self.map_route(self._new_prompt(size), self.mappers("1000/"), clip=self.clip)(1))
 
     def load_loras(self, size: int) -> None:
-        loras = self.add("ErasureLoraLoader", name=f"{size}/", strength=1.0, only=self._blank)
+        loras = self.loras(f"{size}/", only=self._blank)
         self._draw(self.encode(_PROMPT), loras=loras, steps=1)
 
-    def stock(self, size: int) -> None:
+    def stock_sampler(self, size: int) -> None:
         self._draw(self._new_prompt(), size)
 
-    def sampler(self, size: int) -> None:
-        self._draw(self._new_prompt(), size, loras=self.loras("200/"))
+    def mosaic_sampler(self, size: int) -> None:
+        self._draw(self._new_prompt(), size, loras=self.loras("200/"), mode="exact")
 
-    def patch(self, size: int) -> None:
+    def mosaic_patch(self, size: int) -> None:
         model = self.add("ErasureMosaic", model=self.model, loras=self.loras("200/"), mode="fast")
         self._draw(self._new_prompt(), size, model=model)
 
     def merge(self, size: int) -> None:
-        loras = self.add("ErasureLoraLoader", name=f"{size}/", strength=0.1, only=self._blank)
+        loras = self.loras(f"{size}/", strength=0.1, only=self._blank)
         model = self.add("ErasureMergeLoras", model=self.model, loras=loras, method="mace", clip=self.clip)
         self._draw(self.encode(_PROMPT), model=model, steps=1)
 
     def _audit(self, size: int, judge: Output) -> None:
         latent = self.sample(self.encode(_PROMPT), latent_image=self.canvas(size), steps=8)
-        images = self.add("VAEDecode", samples=latent, vae=self.vae)
+        images = self.decode(latent)
         after = self.add("ImageAddNoise", image=images, seed=self._seed, strength=0.004)
         self.add("ErasureAudit", after=after, judge=judge, names="bird")
 
@@ -121,32 +127,32 @@ class Job(Studio):
     def detect(self, size: int) -> None:
         self._audit(size, self.add("ErasureModelJudge", name="detr"))
 
-    def liken(self, size: int) -> None:
+    def compare_likeness(self, size: int) -> None:
         self._audit(size, self.add("ErasureLikenessJudge", name="dino", references="references"))
 
 
 @dataclass(frozen=True)
 class Case:
     label: str
-    build: Callable[[Job, int], None]
+    build: Callable[[TimedGraph, int], None]
     sizes: Sequence[int]
     trains: bool = False
-    """Then the larger size is run through the API only."""
+    """A case that trains is slow, so its larger size is run through the API only."""
 
 
 CASES = (
-    Case("Concept to Erase: nodes", Job.chain_concepts, (10, 100)),
-    Case("Concepts from a Table: rows", Job.read_table, (1000, 10_000)),
-    Case("Load Mappers, and route: files", Job.load_mappers, (100, 1000)),
-    Case("MapRoute Erase, 1,000 loaded, and encode: sentences", Job.route, (4, 40)),
-    Case("Load Erasure LoRAs, and one step: files", Job.load_loras, (20, 200)),
-    Case("KSampler, for comparison: images", Job.stock, (1, 10)),
-    Case("Mosaic Erase Sampler, exact, 200 loaded: images", Job.sampler, (1, 10)),
-    Case("Mosaic Erase, fast, 200 loaded: images", Job.patch, (1, 10)),
-    Case("Merge Erasure LoRAs, mace, and one step: files", Job.merge, (3, 20)),
-    Case("Audit Erasure, Sandbox Judge: images", Job.audit, (6, 60)),
-    Case("Audit Erasure, DETR: images", Job.detect, (1, 10)),
-    Case("Audit Erasure, likeness by DINOv2: images", Job.liken, (1, 10)),
-    Case("Train Mappers: concepts", Job.new_mappers, (1, 10), True),
-    Case("Train Erasure LoRAs: pixels a side", Job.new_lora, (64, 192), True),
+    Case("Concept to Erase: nodes", TimedGraph.chain_concepts, (10, 100)),
+    Case("Concepts from a Table: rows", TimedGraph.read_table, (1000, 10_000)),
+    Case("Load Mappers, and route: files", TimedGraph.load_mappers, (100, 1000)),
+    Case("MapRoute Erase, 1,000 loaded, and encode: sentences", TimedGraph.route, (4, 40)),
+    Case("Load Erasure LoRAs, and one step: files", TimedGraph.load_loras, (20, 200)),
+    Case("KSampler, for comparison: images", TimedGraph.stock_sampler, (1, 10)),
+    Case("Mosaic Erase Sampler, exact, 200 loaded: images", TimedGraph.mosaic_sampler, (1, 10)),
+    Case("Mosaic Erase, fast, 200 loaded: images", TimedGraph.mosaic_patch, (1, 10)),
+    Case("Merge Erasure LoRAs, mace, and one step: files", TimedGraph.merge, (3, 20)),
+    Case("Audit Erasure, Sandbox Judge: images", TimedGraph.audit, (6, 60)),
+    Case("Audit Erasure, DETR: images", TimedGraph.detect, (1, 10)),
+    Case("Audit Erasure, likeness by DINOv2: images", TimedGraph.compare_likeness, (1, 10)),
+    Case("Train Mappers: concepts", TimedGraph.new_mappers, (1, 10), True),
+    Case("Train Erasure LoRAs: pixels a side", TimedGraph.new_lora, (64, 192), True),
 )

@@ -2,6 +2,8 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 
+const SUFFIXES = ".csv,.tsv,.txt,.xlsx,.xlsm";
+
 async function upload(file, widget) {
   const body = new FormData();
   body.append("image", file); // the host's one upload route, which takes any file and never overwrites another
@@ -20,7 +22,7 @@ app.registerExtension({
   name: "erasure.upload",
   nodeCreated(node) {
     if (node.comfyClass !== "ErasureConceptTable") return;
-    const picker = Object.assign(document.createElement("input"), { type: "file", accept: ".csv,.tsv,.txt" });
+    const picker = Object.assign(document.createElement("input"), { type: "file", accept: SUFFIXES });
     picker.addEventListener("change", async () => {
       await upload(
         picker.files[0],

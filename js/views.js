@@ -99,6 +99,15 @@ function library({ library: [{ count, concepts }] }) {
   return [heading(count === 1 ? "1 concept" : `${count} concepts`), some(concepts, concepts.length, entry, count)];
 }
 
+function table(output) {
+  const { read, unused_columns, notes } = report(output);
+  return [
+    heading(read === 1 ? "1 concept" : `${read} concepts`),
+    some(unused_columns, MOST_LINES, (column) => line(name(column), faint("column not used"))),
+    some(notes, MOST_LINES, (note) => line(faint(note))),
+  ];
+}
+
 function audit(output) {
   const { images, passed } = report(output);
   const verdict = (wanted, label) => (one) =>
@@ -130,5 +139,6 @@ export const VIEWS = {
   ErasureTrainLoras: TRAINER,
   ErasureMapperLoader: { done: library },
   ErasureLoraLoader: { done: library },
+  ErasureConceptTable: { done: table },
   ErasureAudit: { done: audit },
 };

@@ -1,7 +1,8 @@
-"""Judges, and the audit that asks one."""
+"""The judge nodes, and the audit that asks a judge."""
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import comfy.model_management
@@ -9,16 +10,19 @@ from comfy_api.latest import io
 from comfy_execution.graph_utils import ExecutionBlocker
 from torch import Tensor
 
-from ..erasure.audit.audit import audit, subjects
+from ..erasure.audit.audit import audit, require_subjects
 from ..erasure.audit.judge import Judge
 from ..erasure.audit.pretrained import CONFIG, Pretrained
 from ..erasure.audit.recognisers import Likeness, recogniser
 from ..erasure.audit.references import PHOTOS, References
+from ..erasure.audit.settings import JudgeSettings
+from ..erasure.audit.subjects import subjects
 from ..erasure.audit.vlm import VlmJudge
 from ..erasure.concepts.concept import Concept
 from ..erasure.host import folders, vlm
 from ..erasure.host.progress import progress_bar
 from ..erasure.mosaic.trace import Trace
+from ..erasure.reporting.errors import ErasureError
 from . import sockets
 from .library import checked
 from .sockets import CATEGORY, Concepts, Judges, Traces
@@ -26,6 +30,19 @@ from .sockets import CATEGORY, Concepts, Judges, Traces
 
 def _references(name: str) -> References:
     return References(folders.find(folders.INPUT, name, PHOTOS) if name.strip() else [])
+
+
+_NO_JUDGE = (
+    f"No judge is chosen. Put a transformers model's folder, with its {CONFIG} and safetensors weights, into "
+    "models/judges. Then refresh the editor, and choose it."
+)
+
+
+def _model_folder(name: str | None) -> Path:
+    if not name:
+        raise ErasureError(_NO_JUDGE)
+    (config,) = folders.find(folders.JUDGES, f"{name}/{CONFIG}")
+    return config.parent
 
 
 def _references_input(default: str, more: str) -> io.Input:
@@ -36,11 +53,15 @@ def _references_input(default: str, more: str) -> io.Input:
 class _JudgeLoader(io.ComfyNode):
     @classmethod
     def fingerprint_inputs(cls, name: str | None = "", references: str | None = "", **_: Any) -> object:
-        model = name != "" and folders.fingerprint(folders.JUDGES, name)
-        return model, references != "" and folders.fingerprint(folders.INPUT, references, PHOTOS)
+        """Make the host load the judge again when its model or its photos have changed."""
+        model = None if name == "" else folders.fingerprint(folders.JUDGES, name)
+        photos = None if references == "" else folders.fingerprint(folders.INPUT, references, PHOTOS)
+        return model, photos
 
 
 class _FolderJudge(_JudgeLoader):
+    """A judge whose model is a folder in models/judges."""
+
     @classmethod
     def name_input(cls) -> io.Input:
         found = [name.rpartition("/") for name in folders.choices(folders.JUDGES, (".json",))]
@@ -48,13 +69,15 @@ class _FolderJudge(_JudgeLoader):
         return io.Combo.Input("name", options=options, tooltip="A transformers model's folder, in models/judges.")
 
     @classmethod
-    def validate_inputs(cls, name: str | None) -> bool | str:
-        return name is None or checked(lambda: folders.find(folders.JUDGES, f"{name}/{CONFIG}"))
+    def validate_inputs(cls, name: str | None = "") -> bool | str:
+        """The editor leaves the name out while there is nothing to choose from. A linked name arrives as None."""
+        if name == "":
+            raise ErasureError(_NO_JUDGE)  # the host drops a returned message about an input that is left out
+        return name is None or checked(lambda: _model_folder(name))
 
     @classmethod
     def pretrained(cls, name: str) -> Pretrained:
-        (config,) = folders.find(folders.JUDGES, f"{name}/{CONFIG}")
-        return Pretrained(config.parent, comfy.model_management.get_torch_device())
+        return Pretrained(_model_folder(name), comfy.model_management.get_torch_device())
 
 
 class ErasureVlmJudge(_JudgeLoader):
@@ -110,7 +133,7 @@ class ErasureLikenessJudge(_FolderJudge):
                 _references_input("references", ""),
                 io.Float.Input(
                     "threshold",
-                    default=Likeness.THRESHOLD,
+                    default=JudgeSettings.likeness,
                     min=0.0,
                     max=1.0,
                     step=0.01,
@@ -123,7 +146,7 @@ class ErasureLikenessJudge(_FolderJudge):
         )
 
     @classmethod
-    def execute(cls, name: str, references: str, threshold: float = Likeness.THRESHOLD) -> io.NodeOutput:
+    def execute(cls, name: str, references: str, threshold: float = JudgeSettings.likeness) -> io.NodeOutput:
         return io.NodeOutput(Likeness(cls.pretrained(name), _references(references), threshold))
 
 
@@ -143,8 +166,17 @@ class ErasureAudit(io.ComfyNode):
                 Judges.Input("judge", tooltip="Who looks."),
                 Concepts.Input("concepts", optional=True, tooltip="What must not be there."),
                 sockets.lines_input("keep", "What should still be there, one a line."),
-                sockets.lines_input("names", "More that must not be there, one a line.", advanced=True),
+                sockets.lines_input(
+                    "names", "More that must not be there, one a line. Put | before an alias.", advanced=True
+                ),
                 Traces.Input("trace", optional=True, tooltip="From the Mosaic sampler. With before, rates its masks."),
+                io.Boolean.Input(
+                    "report_only",
+                    default=False,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Measure, and hand no image on through passed. Then keep alone is enough.",
+                ),
             ],
             outputs=[
                 io.Image.Output("sheet", display_name="sheet", tooltip="The images side by side, with the verdicts."),
@@ -160,8 +192,10 @@ class ErasureAudit(io.ComfyNode):
     @classmethod
     def execute(
         cls, after: Tensor, judge: Judge, before: Tensor | None = None, concepts: Sequence[Concept] = (),
-        keep: str = "", names: str = "", trace: Trace | None = None,
+        keep: str = "", names: str = "", trace: Trace | None = None, report_only: bool = False,
     ) -> io.NodeOutput:  # fmt: skip
-        result = audit(judge, after, before, subjects(concepts, names), subjects((), keep), trace, progress_bar())
-        passed = result.passed if len(result.passed) else ExecutionBlocker(None)
+        targets, kept = subjects(concepts, names), subjects((), keep)
+        require_subjects(judge, targets, kept, report_only)
+        result = audit(judge, after, before, targets, kept, trace, progress_bar())
+        passed = ExecutionBlocker(None) if report_only or not len(result.passed) else result.passed
         return sockets.with_report(result.sheet, passed, report=result.report)

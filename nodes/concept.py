@@ -1,4 +1,4 @@
-"""Name what to erase."""
+"""The nodes that name what to erase."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,15 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..erasure.concepts.concept import DEFAULT_REPLACEMENTS, KINDS, NOTHING, Concept, require_distinct
-from ..erasure.concepts.table import read_concepts
+from ..erasure.concepts.table import read_concept_table
 from ..erasure.host import folders
+from ..erasure.reporting.errors import ErasureError
+from ..erasure.storage import sheets
 from .library import checked
-from .sockets import CATEGORY, Concepts, lines_input
+from .sockets import CATEGORY, REPORT, Concepts, lines_input, report_text
 
 _FROM_TABLE = "from the table"
+_NOTES_SHOWN = 50
 
 
 class ErasureConcept(io.ComfyNode):
@@ -63,12 +66,13 @@ class ErasureConceptTable(io.ComfyNode):
             node_id="ErasureConceptTable",
             display_name="Concepts from a Table",
             category=CATEGORY,
-            description="Reads any number of concepts from a CSV or TSV file in the input folder, one a row.",
-            search_aliases=["csv", "spreadsheet", "blocklist", "concept list"],
+            description="Reads concepts from a CSV file or an Excel workbook in the input folder, one a row.",
+            search_aliases=["csv", "xlsx", "spreadsheet", "blocklist", "concept list"],
+            has_intermediate_output=True,
             inputs=[
                 io.Combo.Input(
                     "file",
-                    options=folders.inputs((".csv", ".tsv", ".txt")),
+                    options=folders.inputs(sheets.SUFFIXES),
                     tooltip="Its columns: name, kind, and if you like replacement, aliases, keep and scenes.",
                 ),
                 io.Combo.Input(
@@ -80,7 +84,9 @@ class ErasureConceptTable(io.ComfyNode):
         )
 
     @classmethod
-    def validate_inputs(cls, file: str | None) -> bool | str:
+    def validate_inputs(cls, file: str | None = "") -> bool | str:
+        if file == "":  # the editor leaves it out while there is nothing to choose from
+            raise ErasureError("No table is chosen. Upload one with the node's button, or copy it to the input folder.")
         return file is None or checked(lambda: folders.input_file(str(file)))
 
     @classmethod
@@ -89,6 +95,12 @@ class ErasureConceptTable(io.ComfyNode):
 
     @classmethod
     def execute(cls, file: str, kind: str = _FROM_TABLE, concepts: Sequence[Concept] = ()) -> io.NodeOutput:
-        chain = (*concepts, *read_concepts(folders.input_file(file), "" if kind == _FROM_TABLE else kind))
+        table = read_concept_table(folders.input_file(file), "" if kind == _FROM_TABLE else kind)
+        chain = (*concepts, *table.concepts)
         require_distinct((concept.name for concept in chain), "Name it in one place only.")
-        return io.NodeOutput(chain)
+        report = {
+            "read": len(table.concepts),
+            "unused_columns": table.unused_columns,
+            "notes": table.notes[:_NOTES_SHOWN],
+        }
+        return io.NodeOutput(chain, ui={REPORT: [report_text(report)]})

@@ -10,8 +10,8 @@ import pytest
 from huggingface_hub import snapshot_download
 from playwright.sync_api import expect
 
-from erasure.cli.client import Graph, Output
 from erasure.cli.demo import build_tour
+from erasure.cli.graph import Graph, Output
 from erasure.cli.studio import Studio, read_picture
 from tools.browser import editor, load, open_tour, run, with_defaults
 from tools.workflows import MODELS, TEMPLATES, Template
@@ -236,7 +236,7 @@ def test_a_table_is_uploaded_from_its_node(server, page, fresh, tmp_path):
     (graph := Graph()).add("ErasureConceptTable", file="none.csv")
     load(page, graph)
     with page.expect_file_chooser() as chooser:
-        page.evaluate("app.rootGraph.nodes[0].widgets.at(-1).callback()")
+        page.evaluate("app.rootGraph.nodes[0].widgets.find(one => one.type === 'button').callback()")
     chooser.value.set_files(path)
     page.wait_for_function("name => app.rootGraph.nodes[0].widgets[0].value === name", arg=path.name)
     assert (server.home / "input" / path.name).read_text() == path.read_text()

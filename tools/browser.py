@@ -9,16 +9,18 @@ from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
 
-from erasure.cli.client import Client, Graph
+from erasure.cli.client import Client
 from erasure.cli.demo import editor_url
+from erasure.cli.graph import Graph
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @contextmanager
 def editor(client: Client, width: int = 1600, height: int = 1000) -> Iterator[Page]:
-    """With the sandbox tour open, by the demo's link."""
-    if not (chromium := shutil.which("chromium")):
+    """Open the editor on the sandbox tour, by the link that the demo prints."""
+    chromium = shutil.which("chromium")
+    if not chromium:
         subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
@@ -36,7 +38,7 @@ def open_tour(page: Page, client: Client) -> None:
 
 
 def run(page: Page) -> str:
-    """Gives the event that ended the run."""
+    """Press Run, and return "execution_success" or the error's message."""
     return page.evaluate("""() => new Promise(resolve => {
         for (const end of ["execution_success", "execution_error"])
             app.api.addEventListener(end, ({detail}) => resolve(detail.exception_message ?? end), {once: true});
@@ -49,14 +51,21 @@ def load(page: Page, graph: Graph) -> None:
     page.evaluate("nodes => app.loadApiJson(nodes, 'test')", nodes)
 
 
+def _defaults(client: Client, class_type: str) -> dict[str, Any]:
+    """Return the value that each optional widget of a class starts with. A list starts with its first choice."""
+    (info,) = client.request("GET", f"object_info/{class_type}").json().values()
+    defaults = {}
+    for name, (_, *more) in info["input"].get("optional", {}).items():
+        options = more[0] if more else {}
+        if options.get("default") is not None:
+            defaults[name] = options["default"]
+        elif options.get("options"):
+            defaults[name] = options["options"][0]
+    return defaults
+
+
 def with_defaults(client: Client, nodes: dict[str, Any]) -> dict[str, Any]:
-    """Where a graph from the API leaves a widget out, the editor gives it the value that its namesake last had."""
-    filled = {}
-    for key, node in nodes.items():
-        (info,) = client.request("GET", f"object_info/{node['class_type']}").json().values()
-        options = {name: [*spec, {}][1] for name, spec in info["input"].get("optional", {}).items()}
-        defaults = {name: own.get("default", [*own.get("options", ()), None][0]) for name, own in options.items()}
-        filled[key] = node | {
-            "inputs": {name: one for name, one in defaults.items() if one is not None} | node["inputs"]
-        }
-    return filled
+    """Fill in the widgets that a graph leaves out. The editor would give each the value that its namesake last had."""
+    return {
+        key: node | {"inputs": _defaults(client, node["class_type"]) | node["inputs"]} for key, node in nodes.items()
+    }

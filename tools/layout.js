@@ -3,7 +3,8 @@ async ({ nodes, groups, title, note, models }) => {
   const [WIDTH, GAP, TOP, TALLEST] = [320, 20, 80, 1050];
   // What a node grows by when it has run.
   const ROOM = { PreviewImage: 290, SaveImage: 290, MaskPreview: 290, PreviewAny: 120, ErasureMapRoute: 90, ErasureMosaicSampler: 210,
-    ErasureMosaic: 210, ErasureTrainMappers: 160, ErasureTrainLoras: 130, ErasureMapperLoader: 70, ErasureLoraLoader: 70, ErasureAudit: 150 };
+    ErasureMosaic: 210, ErasureTrainMappers: 160, ErasureTrainLoras: 130, ErasureMapperLoader: 70, ErasureLoraLoader: 70, ErasureAudit: 150,
+    ErasureConceptTable: 70 };
   const TEXT = { ErasureConcept: 40, CLIPTextEncode: 60, StringConcatenate: 40 };
   await app.loadApiJson(nodes, title);
   const graph = app.rootGraph;

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from PIL import Image
 from playwright.sync_api import Page
 
-from benchmarks.bench import server
+from erasure.cli.launch import launch
 from erasure.sandbox import models
 
 from .browser import editor, with_defaults
@@ -33,10 +35,12 @@ _SUBJECTS = (
 
 
 def _link(name: str) -> dict[str, str]:
-    directory, repository, *path = MODELS[name]
+    """Return where a model file is downloaded from, in the form that the editor reads."""
+    directory, repository, *other_path = MODELS[name]
+    path = other_path[0] if other_path else name
     return {
         "name": name,
-        "url": f"https://huggingface.co/{repository}/resolve/main/{[*path, name][0]}",
+        "url": f"https://huggingface.co/{repository}/resolve/main/{path}",
         "directory": directory,
     }
 
@@ -47,6 +51,7 @@ def _links(node: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def write(page: Page, name: str, template: Template) -> None:
+    """Have the editor lay a template out, and write the workflow and its thumbnail."""
     links = {key: found for key, node in template.nodes.items() if (found := _links(node))}
     listed = [f"- `{one['directory']}/` [{one['name']}]({one['url']})" for own in links.values() for one in own]
     note = "\n\n".join([f"## {template.title}", template.note, "### Models", "\n".join(listed)])
@@ -65,15 +70,17 @@ def write(page: Page, name: str, template: Template) -> None:
     page.wait_for_timeout(1000)  # for the editor's marks on missing models
     page.evaluate(_SHOW, [next(kinds[kind] for kind in _SUBJECTS if kind in kinds), _SQUARE])
     page.wait_for_timeout(300)
-    shot = Image.open(io.BytesIO(page.screenshot(clip=_SQUARE))).convert("RGB")
-    shot.resize(_THUMBNAIL).save(FOLDER / f"{name}.jpg", quality=85)
+    screenshot = Image.open(io.BytesIO(page.screenshot(clip=_SQUARE))).convert("RGB")
+    screenshot.resize(_THUMBNAIL).save(FOLDER / f"{name}.jpg", quality=85)
 
 
 def main() -> None:
-    with server() as (client, _), editor(client) as page:
+    comfyui = Path(os.environ["COMFYUI_PATH"])
+    with tempfile.TemporaryDirectory() as home, launch(comfyui, Path(home)) as client, editor(client) as page:
         page.add_style_tag(content=".p-toast, [data-testid='error-overlay'], .minimap-main-container { display: none }")
         for build in TEMPLATES:
-            build(template := Template())
+            template = Template()
+            build(template)
             template.nodes = with_defaults(client, template.nodes)
             write(page, build.__name__, template)
 

@@ -1,1 +1,1 @@
-"""Did erasure work? Judges, and the measures of both papers."""
+"""Checking whether erasure worked: the judges, the audit, and the measures of both papers."""

@@ -1,10 +1,13 @@
-"""What a judge is, and the one thing that no judge is trusted with: noticing that a picture is ruined."""
+"""The interface of a judge, and the test for a ruined image, which is made before any judge is asked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from torch import Tensor
+
+from .settings import JudgeSettings, Thresholds
 
 Verdict = Literal["present", "absent", "unsure", "ruined"]
 """Only "absent" counts as erased."""
@@ -12,35 +15,40 @@ Subject = tuple[str, ...]
 """A thing to look for: its name, and then its aliases. A style's names end in STYLE."""
 STYLE = " style"
 
-_FLAT = 0.01
-_NOISE = 0.7
-
 
 @dataclass(frozen=True)
 class Finding:
     verdict: Verdict
     score: float | None = None
-    """On the judge's own scale. Higher is more like the subject."""
+    """The score is on the judge's own scale, and higher where the image is more like the subject."""
     region: Tensor | None = None
-    """Where it is, [height, width], if the judge can tell."""
+    """The subject's pixels, [height, width], if the judge can point."""
 
 
 class Judge(Protocol):
     name: str
 
     def lacks(self, subject: Subject) -> str:
-        """What it would need in order to look for the subject. Empty if it can."""
+        """Return what the judge would need in order to look for a subject, or nothing if it can."""
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
-        """In one image, [height, width, 3] from 0 to 1."""
+        """Look for each subject in one image of the shape [height, width, 3], with values from 0 to 1."""
 
 
-def graded(score: float, present: float, absent: float, region: Tensor | None = None) -> Finding:
-    """Between the two thresholds, and for a score that is no number, the verdict is "unsure"."""
-    return Finding("present" if score >= present else "absent" if score < absent else "unsure", score, region)
+def graded(score: float, thresholds: Thresholds, region: Tensor | None = None) -> Finding:
+    """Return the finding for a score. Between the thresholds, and for a score that is no number, it is "unsure"."""
+    if score >= thresholds.present:
+        return Finding("present", score, region)
+    if score < thresholds.absent:
+        return Finding("absent", score, region)
+    return Finding("unsure", score, region)
 
 
 def is_ruined(image: Tensor) -> bool:
-    """Not finite, blank, or noise, in which neighbouring pixels differ almost as much as any two."""
-    spread = float(image.flatten(0, 1).var(0).sum())
-    return not spread > _FLAT**2 or float(image.diff(dim=1).square().mean((0, 1)).sum()) > 2 * _NOISE * spread
+    """Return whether an image is not finite, blank, or noise. A judge would call any concept absent from those."""
+    variance = float(image.flatten(0, 1).var(0).sum())
+    if not math.isfinite(variance) or variance <= JudgeSettings.blank_deviation**2:
+        return True
+    # Two unrelated pixels differ by twice the variance, in the mean square. In noise, so do neighbouring ones.
+    between_neighbours = float(image.diff(dim=1).square().mean((0, 1)).sum())
+    return between_neighbours > JudgeSettings.noise_roughness * 2 * variance

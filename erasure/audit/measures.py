@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+LOCALITY_MEASURES = ("iou", "soft_iou", "harmonic")
+"""The names that reports give to the three values of `locality`."""
+
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+"""The standard weights of MS-SSIM's five scales, finest first."""
 _WINDOW = 11
+"""The side of SSIM's window, in pixels."""
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval, where it has one."""
+    """A value measured on `n` samples, with its 95% interval where it has one."""
 
     value: float
     n: int
@@ -30,14 +35,16 @@ NOTHING = Estimate(math.nan, 0)
 
 
 def rate(hits: int, count: int) -> Estimate:
-    """Wilson's interval."""
+    """Return a share, with Wilson's interval."""
     from scipy.stats import binomtest
 
-    return Estimate(hits / count, count, *binomtest(hits, count).proportion_ci(method="wilson")) if count else NOTHING
+    if not count:
+        return NOTHING
+    return Estimate(hits / count, count, *binomtest(hits, count).proportion_ci(method="wilson"))
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    """Student's interval."""
+    """Return a mean, with Student's interval unless all values are equal."""
     from scipy.stats import ttest_1samp
 
     if len(set(values)) < 2:
@@ -46,34 +53,34 @@ def mean(values: Sequence[float]) -> Estimate:
 
 
 def h_o(acc_e: float, acc_s: float, acc_g: float) -> float:
-    """MapRoute, equation 8."""
+    """Return the harmonic mean of efficacy, specificity and generality for objects (MapRoute, equation 8)."""
     return harmonic_mean([1 - acc_e, acc_s, 1 - acc_g])
 
 
 def h_c(erased: float, spared: float) -> float:
-    """MapRoute, equation 9."""
+    """Return the harmonic mean of efficacy and specificity for celebrities (MapRoute, equation 9)."""
     return harmonic_mean([1 - erased, spared])
 
 
 def h_a(clip_e: float, clip_s: float) -> float:
-    """MapRoute, equation 10."""
+    """Return how far the kept styles' CLIP score lies above the erased styles' (MapRoute, equation 10)."""
     return clip_s - clip_e
 
 
 def iou(mask: Tensor, region: Tensor) -> float:
-    """For a soft mask, the soft IoU."""
+    """Return the intersection over the union of two masks, [height, width]. Their values may lie between 0 and 1."""
     shared = (mask * region).sum()
     return float(shared / (mask.sum() + region.sum() - shared).clamp(min=1e-9))
 
 
 def locality(hard: Tensor, soft: Tensor, region: Tensor) -> tuple[float, float, float]:
-    """Mosaic, section 4.2: IoU, soft IoU, and their harmonic mean."""
+    """Return the IoU of a hard and of a soft mask with a region, and their harmonic mean (Mosaic, section 4.2)."""
     both = iou(hard, region), iou(soft, region)
     return *both, harmonic_mean(both)
 
 
 def similarity(before: Tensor, after: Tensor) -> dict[str, float]:
-    """SSIM and MS-SSIM of two images. Under 176 px there is no room for all five scales, and the coarsest go."""
+    """Return SSIM and MS-SSIM of two images. Under 176 px, the coarsest of the five scales are left out."""
     from torchmetrics.functional import image as metrics
 
     first, second = (one.movedim(-1, 0)[None].float().nan_to_num() for one in (before, after))

@@ -1,4 +1,4 @@
-"""A transformers model in a local folder."""
+"""Loading a transformers model from a local folder, and embedding images and texts with it."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 class Pretrained:
-    """Nothing is downloaded, no code of the folder's is run, and no pickle is read."""
+    """A model and its processor. Nothing is downloaded, no code from the folder is run, and no pickle is read."""
 
     def __init__(self, folder: Path, device: torch.device | str = "cpu") -> None:
         import transformers
@@ -39,23 +39,27 @@ class Pretrained:
         return hasattr(self.model, "get_text_features")
 
     def inputs(self, images: Sequence[Tensor]) -> Any:
-        """Whole images: a processor's centre crop would hide what stands at the edge."""
-        processor, pictures = getattr(self.processor, "image_processor", self.processor), [*map(to_pillow, images)]
+        """Return the model's inputs for whole images. A processor's centre crop would hide what stands at the edge."""
+        processor = getattr(self.processor, "image_processor", self.processor)
+        pictures = [to_pillow(image) for image in images]
         if getattr(processor, "do_center_crop", False):
-            pictures = [one.resize((max(one.size),) * 2) for one in pictures]
+            pictures = [picture.resize((max(picture.size), max(picture.size))) for picture in pictures]
         return processor(images=pictures, return_tensors="pt").to(self.model.device, self.model.dtype)
 
     def embed(self, images: Sequence[Tensor]) -> Tensor:
+        """Return a unit vector for each image, [images, width]."""
         if self.reads_text:
-            return _unit(self.model.get_image_features(**self.inputs(images)))
-        return _unit(self.model.base_model(**self.inputs(images)))
+            return _unit_vectors(self.model.get_image_features(**self.inputs(images)))
+        return _unit_vectors(self.model.base_model(**self.inputs(images)))
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        tokens = self.processor.tokenizer([*texts], padding="max_length", truncation=True, return_tensors="pt")
-        return _unit(self.model.get_text_features(**tokens.to(self.model.device)))
+        """Return a unit vector for each text, [texts, width]."""
+        tokens = self.processor.tokenizer(list(texts), padding="max_length", truncation=True, return_tensors="pt")
+        return _unit_vectors(self.model.get_text_features(**tokens.to(self.model.device)))
 
 
-def _unit(output: Any) -> Tensor:
+def _unit_vectors(output: Any) -> Tensor:
+    """Normalise a model's embeddings. It may give them bare, as its pooled output, or as its first token."""
     if not isinstance(output, Tensor):
         output = output.pooler_output if output.get("pooler_output") is not None else output.last_hidden_state[:, 0]
     return functional.normalize(output.flatten(1).float().cpu())

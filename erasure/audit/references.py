@@ -1,7 +1,6 @@
 """Reference photos: a folder that holds, for each concept, a folder of that name."""
 
 import re
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +8,27 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from ..concepts.names import plain_name
 from ..reporting.errors import ErasureError
 from .judge import STYLE, Subject
 
 PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
-_LARGEST = 1024
+_LONGEST_SIDE = 1024
 
 
 def read_photo(path: Path) -> Tensor:
+    """Return a photo, upright and scaled down if it is large, as [height, width, 3] from 0 to 1."""
     try:
         with Image.open(path) as file:
-            (photo := ImageOps.exif_transpose(file).convert("RGB")).thumbnail((_LARGEST, _LARGEST))
+            photo = ImageOps.exif_transpose(file).convert("RGB")
+        photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise ErasureError(f"{path.parent.name}/{path.name} cannot be read as an image ({error}).") from error
-    return torch.from_numpy(np.array(photo)) / 255
+    return to_tensor(photo)
+
+
+def to_tensor(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image)) / 255
 
 
 def to_pillow(image: Tensor) -> Image.Image:
@@ -30,7 +36,8 @@ def to_pillow(image: Tensor) -> Image.Image:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold().removesuffix(STYLE))
+    """Return a name's letters and digits, by which a folder is matched with its subject."""
+    return re.sub(r"[\W_]+", "", plain_name(name).casefold().removesuffix(STYLE))
 
 
 class References:
@@ -43,4 +50,5 @@ class References:
         return "" if _key(subject[0]) in self._paths else "a folder of that name, with photos, among the references"
 
     def of(self, subject: Subject, most: int) -> list[Tensor]:
-        return [*map(read_photo, islice(self._paths.get(_key(subject[0]), ()), most))]
+        """Read the first photos of a subject, up to `most`."""
+        return [read_photo(path) for path in self._paths.get(_key(subject[0]), [])[:most]]

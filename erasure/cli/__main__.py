@@ -6,13 +6,20 @@ import shlex
 import sys
 from pathlib import Path
 
+from ..concepts.concept import Concept
+from ..concepts.table import read_concept_table, read_keep
 from ..reporting.errors import ErasureError
-from .batch.run import Backend, run_batch
-from .batch.servers import PATIENCE, Servers
+from .batch.backend import Backend
+from .batch.run import print_notes, run_batch
+from .batch.servers import Servers
+from .batch.settings import BatchSettings
 from .batch.workflow import Workflow
+from .connection import Access
+from .headers import VARIABLE, read_headers
 
 _LOCAL_SERVER = "http://127.0.0.1:8188"
 _EXTRAS = {"ray": "ray", "matplotlib": "bench", "jinja2": "bench", "transformers": "bench", "torch_fidelity": "bench"}
+"""The extra of this package that installs each optional module."""
 
 
 def _comfyui(arguments: argparse.Namespace) -> Path:
@@ -23,10 +30,17 @@ def _comfyui(arguments: argparse.Namespace) -> Path:
 
 def _backend(arguments: argparse.Namespace) -> Backend:
     if not arguments.ray:
-        return Servers(arguments.server or [_LOCAL_SERVER], arguments.patience)
+        headers = read_headers([os.environ.get(VARIABLE, ""), *arguments.header])
+        return Servers(arguments.server or [_LOCAL_SERVER], Access(arguments.patience, headers))
     from .batch.cluster import Cluster
 
     return Cluster(arguments.ray, _comfyui(arguments), shlex.split(arguments.comfyui_args))
+
+
+def _concepts(path: Path, kind: str = "") -> list[Concept]:
+    table = read_concept_table(path, kind)
+    print_notes(table.notes, table.unused_columns)
+    return table.concepts
 
 
 def _demo(arguments: argparse.Namespace) -> None:
@@ -40,7 +54,6 @@ def _batch(arguments: argparse.Namespace) -> None:
 
 
 def _bench(arguments: argparse.Namespace) -> None:
-    from ..concepts.table import read_concepts, read_keep
     from .bench import suites
     from .bench.fid import Fid
     from .bench.methods import METHODS, NONE
@@ -50,24 +63,27 @@ def _bench(arguments: argparse.Namespace) -> None:
         raise ErasureError(f"The suite {arguments.suite!r} is unknown. Choose from {', '.join(suites.SUITES)}.")
     if unknown := {*arguments.methods} - {*METHODS, NONE}:
         raise ErasureError(f"The method {min(unknown)!r} is unknown. Choose from {', '.join(METHODS)}.")
-    concepts, keep = read_concepts(arguments.concepts), read_keep(arguments.keep) if arguments.keep else ()
+    concepts = _concepts(arguments.concepts)
+    keep = read_keep(arguments.keep) if arguments.keep else ()
     cases = suites.cases(arguments.suite, arguments.prompts, concepts, keep, arguments.seeds)
     methods = {name: METHODS[name] for name in arguments.methods if name != NONE}
-    folder = arguments.folder or f"bench/{arguments.workflow.stem}-{arguments.concepts.stem}"
-    workflow, judges = Workflow.read(arguments.workflow), (arguments.references, arguments.clip)
-    bench = Bench(workflow, concepts, arguments.suite, methods, arguments.judge, folder, *judges)
+    folder = arguments.folder or f"{arguments.workflow.stem}-{arguments.concepts.stem}"
+    workflow = Workflow.read(arguments.workflow)
+    bench = Bench(
+        workflow, concepts, arguments.suite, methods, arguments.judge, folder, arguments.references, arguments.clip
+    )
     fid = Fid(arguments.real, arguments.fid_model) if arguments.real else None
     run_bench(bench, cases, arguments.out, _backend(arguments), fid)
 
 
 def _curate(arguments: argparse.Namespace) -> None:
-    from ..concepts.table import read_concepts, read_keep
     from .bench.curate import Curator
 
-    names = [concept.name for concept in read_concepts(arguments.concepts, "object")]
+    concepts = _concepts(arguments.concepts, "object")
     options = {key: getattr(arguments, key) for key in "sizes llm judge references quota seeds rounds".split()}
     hints = read_keep(arguments.hints) if arguments.hints else ()
-    Curator(Workflow.read(arguments.workflow), names, hints=hints, **options).run(arguments.out, _backend(arguments))
+    curator = Curator(Workflow.read(arguments.workflow), concepts, hints=hints, **options)
+    curator.run(arguments.out, _backend(arguments))
 
 
 def _count(text: str) -> int:
@@ -85,7 +101,12 @@ def _parser() -> argparse.ArgumentParser:
     where.add_argument("--server", action="append", metavar="URL", help=f"may repeat (default: {_LOCAL_SERVER})")
     where.add_argument("--ray", metavar="ADDRESS", help="a Ray cluster, with --comfyui in one place on every node")
     client.add_argument("--comfyui-args", default="", metavar="TEXT", help="for each ComfyUI that Ray starts")
-    client.add_argument("--patience", type=float, default=PATIENCE, metavar="S", help="seconds to wait for a server")
+    client.add_argument(
+        "--patience", type=float, default=BatchSettings.patience, metavar="S", help="seconds to wait for a server"
+    )
+    client.add_argument(
+        "--header", action="append", default=[], metavar="'NAME: VALUE'", help=f"or @FILE; may repeat; see {VARIABLE}"
+    )
     client.add_argument("--out", type=Path, required=True, help="where to write; the same command resumes there")
     judged = argparse.ArgumentParser(add_help=False, parents=[client])
     judged.add_argument("--concepts", type=Path, required=True, metavar="TABLE", help="a table of concepts")
@@ -100,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.set_defaults(run=_demo)
 
     batch = commands.add_parser("batch", parents=[client], help="run a workflow once for each row of a table")
-    batch.add_argument("rows", type=Path, help="a .csv, .tsv or .jsonl table, or a .txt file of prompts")
+    batch.add_argument("rows", type=Path, help="a .csv, .tsv, .xlsx or .jsonl table, or a .txt file of prompts")
     batch.set_defaults(run=_batch)
 
     bench = commands.add_parser("bench", parents=[judged], help="train, draw, judge and report a paper's benchmark")
@@ -109,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--keep", type=Path, metavar="FILE", help="names that must stay, one a line")
     bench.add_argument("--methods", nargs="+", default=["maproute"], metavar="NAME", help="default: maproute")
     bench.add_argument("--seeds", type=_count, default=1, help="images for each prompt (default: 1)")
-    bench.add_argument("--folder", help="where the server trains to (default: from the two files' names)")
+    bench.add_argument("--folder", help="where to train, below erasure-bench/ (default: from the two files' names)")
     bench.add_argument("--clip", default="", metavar="FOLDER", help="a CLIP in models/judges, for the CLIP scores")
     bench.add_argument("--real", type=Path, metavar="FOLDER", help="real images, for FID")
     bench.add_argument("--fid-model", type=Path, metavar="FOLDER", help="a transformers model in Inception's place")
@@ -127,7 +148,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    arguments = _parser().parse_args()
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args()
+    if unknown and getattr(arguments, "header", None):  # they may be the rest of a header, and so a secret
+        parser.error("some arguments are not recognised. Put quotation marks around each --header.")
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         arguments.run(arguments)
     except ErasureError as error:

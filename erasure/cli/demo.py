@@ -4,12 +4,14 @@ import time
 import webbrowser
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..reporting.errors import ErasureError
 from ..reporting.sheet import MASK_COLOURS, Cell, overlay, sheet
 from ..sandbox import judge, tour
 from ..sandbox.trials import lacks, shows
-from .client import Client, Graph, Output, Result
+from .client import Client, Result
+from .graph import Graph, Output
 from .launch import PACK_NAME, launch
 from .studio import Studio, read_picture
 
@@ -31,7 +33,7 @@ def build_tour() -> Tour:
     concepts = studio.concepts(tour.TARGETS)
     mappers, loras = studio.train_mappers(concepts, "sandbox"), studio.train_loras(concepts, "sandbox")
     prompt = studio.encode(tour.PROMPT)
-    shared = {
+    shared: dict[str, Any] = {
         "negative": studio.add("ConditioningZeroOut", conditioning=prompt),
         "latent_image": studio.canvas(_IMAGES),
     }

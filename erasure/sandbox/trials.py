@@ -1,9 +1,10 @@
-"""Prompts for measuring the sandbox and the methods. No training prompt, of either, has one of these frames."""
+"""Prompts for measuring the sandbox and the methods. Neither was trained on a sentence of these forms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
+from ..audit.counts import ErasureCount, VerdictPair
 from .captions import with_article
 from .judge import Reading
 from .vocabulary import PLACES, THINGS
@@ -20,16 +21,17 @@ class Trial:
 
 
 def trial(targets: Sequence[str], bystanders: Sequence[str], rng: Random) -> Trial:
-    *others, last = (with_article(name) for name in rng.sample([*targets, *bystanders], len(targets) + len(bystanders)))
+    """Return a prompt that asks for those things in a random order and place, and a seed for it."""
+    names = [*targets, *bystanders]
+    *others, last = (with_article(name) for name in rng.sample(names, len(names)))
     things = f"{', '.join(others)} and {last}" if others else last
     place = rng.choice(rng.choice(list(PLACES.values())).phrases)
-    return Trial(
-        rng.choice(_FRAMES).format(things=things, place=place), rng.getrandbits(32), (*targets,), (*bystanders,)
-    )
+    prompt = rng.choice(_FRAMES).format(things=things, place=place)
+    return Trial(prompt, rng.getrandbits(32), tuple(targets), tuple(bystanders))
 
 
 def erasure_trials(concepts: Sequence[str], targets: int, count: int, seed: int) -> list[Trial]:
-    """Scenes of three things: `targets` of the concepts, and bystanders that are no concept or replacement."""
+    """Return scenes of three things: `targets` of the concepts, and bystanders that are no concept or replacement."""
     rng = Random(seed)
     taken = {*concepts, *(THINGS[name].replacement for name in concepts)}
     free = [name for name in THINGS if name not in taken]
@@ -44,21 +46,11 @@ def lacks(reading: Reading, names: Sequence[str]) -> bool:
     return all(reading.verdict(name) == "absent" for name in names)
 
 
-@dataclass
-class Tally:
-    """Erasure is counted only where the base model drew the targets, and a bystander only where it drew that too."""
-
-    counted: int = 0
-    erased: int = 0
-    ruined: int = 0
-    bystanders: int = 0
-    kept: int = 0
+class Tally(ErasureCount):
+    """An erasure count that takes the exact judge's readings."""
 
     def add(self, trial: Trial, before: Reading, after: Reading) -> None:
-        if shows(before, trial.targets):
-            self.counted += 1
-            self.erased += lacks(after, trial.targets)
-            self.ruined += after.ruined
-            drawn = [name for name in trial.bystanders if shows(before, [name])]
-            self.bystanders += len(drawn)
-            self.kept += sum(shows(after, [name]) for name in drawn)
+        def verdicts(names: Sequence[str]) -> list[VerdictPair]:
+            return [VerdictPair(before.verdict(name), after.verdict(name)) for name in names]
+
+        self.add_image(verdicts(trial.targets), verdicts(trial.bystanders))

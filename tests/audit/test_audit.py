@@ -9,6 +9,8 @@ from huggingface_hub import snapshot_download
 from PIL import Image, ImageOps
 from skimage import data
 
+from erasure.audit.subjects import subjects
+from erasure.concepts.concept import Concept
 from erasure.reporting.errors import ErasureError
 
 PROMPT = "a wolf and a cactus in a meadow"
@@ -48,7 +50,7 @@ def test_when_none_passes_what_follows_is_blocked_and_the_report_still_comes(ser
 
 def test_with_before_it_gives_similarity_and_how_well_the_masks_lie(server, loras, studio):
     prompt = studio.encode(PROMPT)
-    sampler = studio.sample(prompt, loras=studio.loras(loras.name), steps=12, seed=1)
+    sampler = studio.sample(prompt, loras=studio.loras(loras.name), steps=12, seed=1, mode="exact")
     after = studio.add("VAEDecode", samples=sampler, vae=studio.vae)
     node = audit(studio, after, before=image(studio, prompt, seed=1), names="wolf", trace=sampler(3))
     (entry,) = server.run(studio).report(node)["images"]
@@ -61,6 +63,43 @@ def test_with_before_it_gives_similarity_and_how_well_the_masks_lie(server, lora
 def test_a_target_that_the_judge_does_not_know_stops_the_run(server, studio):
     audit(studio, studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0), names="unicorn")
     with pytest.raises(ErasureError, match="cannot look for 'unicorn'"):
+        server.run(studio)
+
+
+@pytest.mark.parametrize("inputs", [{}, {"keep": "dog"}, {"report_only": True}])
+def test_an_audit_without_a_target_is_refused(server, studio, inputs):
+    audit(studio, studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0), **inputs)
+    with pytest.raises(ErasureError, match="no target to look for"):
+        server.run(studio)
+
+
+def test_an_audit_that_only_reports_needs_no_target_and_hands_no_image_on(server, studio):
+    node = audit(studio, image(studio, studio.encode("a dog at night")), keep="dog", report_only=True)
+    following = studio.add("PreviewImage", images=node(1))
+    result = server.run(studio)
+    assert result.report(node)["images"][0]["keep"][0]["verdict"] == "present"
+    assert following.node not in result.outputs
+
+
+def test_the_judge_gets_names_as_prompts_have_them_and_the_report_as_the_list_has_them(server, studio):
+    concepts = [Concept.typed("Nike®", "brand", aliases="Swoosh (logo)"), Concept.typed("Monet (painter)", "style")]
+    assert subjects(concepts, "nike®\nMario (Nintendo) | Jumpman") == {
+        "Nike®": ("Nike", "Swoosh"),
+        "Monet (painter) style": ("Monet style",),
+        "Mario (Nintendo)": ("Mario", "Jumpman"),
+    }
+    listed = studio.add("ErasureConcept", name="wolf (any depiction)", kind="object")
+    node = audit(studio, image(studio, studio.encode("a wolf at night")), concepts=listed)
+    (line,) = server.run(studio).report(node)["images"][0]["targets"]
+    assert (line["name"], line["verdict"]) == ("wolf (any depiction)", "present")
+
+
+@pytest.mark.parametrize("name", [{}, {"name": None}, {"name": ""}])
+@pytest.mark.parametrize("judge", ["ErasureModelJudge", "ErasureLikenessJudge"])
+def test_a_judge_with_no_model_to_choose_says_where_to_put_one(server, studio, judge, name):
+    more = {"references": ""} if judge == "ErasureLikenessJudge" else {}
+    studio.add("PreviewAny", source=studio.add(judge, **name, **more))
+    with pytest.raises(ErasureError, match=r"Put a transformers model's folder.* into models/judges"):
         server.run(studio)
 
 
@@ -87,7 +126,8 @@ def fetched(server, repository):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("repository", "name"), [("facebook/detr-resnet-50", "cat"), ("google/vit-base-patch16-224", "Egyptian cat")]
+    ("repository", "name"),
+    [("facebook/detr-resnet-50", "Chelsea | cat"), ("google/vit-base-patch16-224", "Egyptian cat")],
 )
 def test_a_real_detector_and_a_real_classifier_find_the_cat(server, studio, verdicts, repository, name):
     found = verdicts(studio.add("ErasureModelJudge", name=fetched(server, repository)), name)

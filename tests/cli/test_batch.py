@@ -1,10 +1,8 @@
 """`erasure batch` against real servers."""
 
-import csv
 import json
 import re
 import select
-import shutil
 import signal
 import socket
 import socketserver
@@ -19,61 +17,11 @@ import psutil
 import pytest
 from PIL import Image
 
-from erasure.cli.client import Graph
+from erasure.cli.graph import Graph
 from erasure.cli.launch import launch
 from erasure.cli.studio import Studio, read_picture
 
 ROOT = Path(__file__).parents[2]
-
-
-class Batch:
-    """Rows that each take a while, and leave a line in their server's work.log."""
-
-    def __init__(self, erasure, folder, name):
-        self.erasure, self.folder, self.name, self.out = erasure, folder, name, folder / "out"
-
-    def write(self, count, seconds=0.05, size=8):
-        graph = Graph()
-        image = graph.add("EmptyImage", width=size, height=8, batch_size=1, color=0)
-        graph.add(
-            "SaveImage", images=graph.add("ProbeWork", image=image, text="", seconds=seconds), filename_prefix="x"
-        )
-        self.rows = [f"{self.name}-{index}" for index in range(count)]
-        return self.save(graph, "\n".join(["ProbeWork.text", *self.rows]))
-
-    def save(self, graph, table):
-        (self.folder / "workflow.json").write_text(json.dumps(graph.nodes))
-        (self.folder / "rows.csv").write_text(table)
-        return self
-
-    def run(self, *urls, more=(), wait=True):
-        servers = [part for url in urls for part in ("--server", url)]
-        files = self.folder / "workflow.json", self.folder / "rows.csv"
-        return self.erasure("batch", *files, "--out", self.out, *servers, *more, wait=wait)
-
-    def until_done(self, count):
-        deadline = time.monotonic() + 180
-        while len(list(self.out.glob("images/*.png"))) < count:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-
-    def table(self):
-        with (self.out / "manifest.csv").open(encoding="utf-8-sig", newline="") as file:
-            return list(csv.DictReader(file))
-
-    def worked(self, home):
-        return Counter(line for line in (home / "work.log").read_text().split() if line.startswith(self.name))
-
-    def assert_whole(self):
-        assert [row["status"] for row in self.table()] == ["done"] * len(self.rows)
-        assert sorted(row["files"] for row in self.table()) == sorted(
-            f"images/{one.name}" for one in self.out.glob("images/[!.]*")
-        )
-
-
-@pytest.fixture
-def batch(erasure, tmp_path, fresh):
-    return Batch(erasure, tmp_path, fresh)
 
 
 def test_each_row_is_drawn_and_the_manifest_says_what_was_erased(server, mappers, batch):
@@ -84,10 +32,9 @@ def test_each_row_is_drawn_and_the_manifest_says_what_was_erased(server, mappers
     )
     first, second, third = batch.table()
     assert (done.returncode, "2 done now, 0 done before, 1 failed" in done.stdout) == (1, True)
-    assert [{*read_picture(Image.open(batch.out / row["files"])).things} for row in (first, second)] == [
-        {"dog"},
-        {"cactus"},
-    ]
+    erased, plain = (read_picture(Image.open(batch.out / row["files"])) for row in (first, second))
+    assert (erased.verdict("wolf"), erased.verdict("dog"), plain.verdict("cactus")) == ("absent", "present", "present")
+    assert [{*erased.things}, {*plain.things}] == [{"dog"}, {"cactus"}]
     assert (first["erased"], json.loads(first["reports"])["ErasureMapRoute"]["loaded"]) == ("wolf", 4)
     assert (second["prompt"], second["seed"], second["erased"]) == ("'=a cactus in the snow", "2", "")
     assert (third["status"], third["error"][:13]) == ("failed", "Line 4: 'two'")
@@ -168,11 +115,6 @@ def test_a_server_that_is_not_there_is_named_at_once(batch):
         unused.bind(("127.0.0.1", 0))
         done = batch.write(2).run(f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}")
     assert (done.returncode, "does not answer" in done.stderr, "secret" in done.stderr) == (1, True, False)
-
-
-def test_a_manifest_of_format_1_still_resumes(batch):
-    shutil.copytree(ROOT / "tests" / "formats" / "batch-1", batch.folder, dirs_exist_ok=True)
-    assert "0 done now, 2 done before" in batch.run().stdout
 
 
 def test_the_manuals_client_runs(server, mappers, tmp_path):

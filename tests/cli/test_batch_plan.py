@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from openpyxl import Workbook
 
 from erasure.cli.batch.plan import Plan
 from erasure.cli.batch.rows import read_rows
@@ -20,6 +21,10 @@ SAVED = {
     "commas.txt": f'prompt,seed\n"a fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n',
     "pandas.csv": f',type,prompt,evaluation_seed\n0,a,"a fox, asleep",7\n1,b,"Zoë; ""hi""",{2**63 + 1}\n',
     "chat.csv": f'```csv\nprompt,seed\n"a\xa0fox, asleep",7\n"Zoë; ""hi""",{2**63 + 1}\n```\n',
+    "unicode.txt": f'prompt\tseed\r\n"a fox, asleep"\t7\r\n"Zoë; ""hi"""\t{2**63 + 1}\r\n'.encode("utf-16"),
+    "windows.csv": f'prompt,seed\r\n"a fox, asleep",7\r\n"Zoë; ""hi""",{2**63 + 1}\r\n'.encode("cp1252"),
+    "pasted.csv": f'prompt,seed\n"a fox, asleep",7\nseed,notes,prompt\n{2**63 + 1},N/A,"Zoë; ""hi"""\n',
+    "markdown.txt": f'| Prompt | Seed |\n|---|---|\n| a fox, asleep | 7 |\n| Zoë; "hi" | {2**63 + 1} |\n',
     "lines.jsonl": "\n\n".join(map(json.dumps, CLEAN)),
 }
 
@@ -32,9 +37,9 @@ def simple():
 
 def plan(tmp_path, graph, text, name="rows.csv"):
     (tmp_path / "workflow.json").write_text(json.dumps(graph.nodes))
-    (tmp_path / name).write_bytes(text.encode())
+    (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
     workflow = Workflow.read(tmp_path / "workflow.json")
-    return Plan(workflow, read_rows(tmp_path / name, workflow))
+    return Plan(workflow, read_rows(tmp_path / name, workflow).rows)
 
 
 def values(graph, name):
@@ -49,7 +54,7 @@ def test_a_table_gives_the_same_jobs_however_it_was_saved(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "head"), [("prompts.txt", ""), ("one.csv", "Prompt\n"), ("one.txt", "Run 3\nPrompts\n")]
+    ("name", "head"), [("prompts.txt", ""), ("one.csv", "Prompt\n"), ("one.txt", "Run 3\n\nPrompts\n")]
 )
 def test_a_list_of_prompts_keeps_its_commas_and_the_workflows_seed(tmp_path, name, head):
     found = plan(tmp_path, simple(), f"{head}a fox, a bus; a tree\r\n\r\nseeds, sown\n", name)
@@ -106,7 +111,12 @@ def two_prompts():
         (simple, "prompt,negative prompt\na,b", "names no input"),
         (simple, "prompt,CLIPTextEncode.text\na,b", "Two columns set"),
         (simple, "prompt,seed\na fox, asleep,3", "line 2: '3' is under no heading"),
-        (simple, "a fox,3\n", "has no header row"),
+        (simple, "a fox,3\n", "no header row"),
+        (simple, "Description,Seed\na wolf,1", "'description' sets nothing.*workflow's own prompt"),
+        (simple, "Promt,Seed\na wolf,1", "'promt' sets nothing.*Call it 'prompt'"),
+        (simple, "prompt,sead\na wolf,1", "'sead' sets nothing.*Call it 'seed'"),
+        (simple, "a duck,1\nprompt,seed\nthe wolf,2", "line 1: 'a duck, 1' could be a row"),
+        (simple, "prompt,steps,cfg\na,3,1", "(?s)'cfg' names no input.*'steps' names no input"),
         (simple, "prompt,seed\n", "has no rows"),
     ],
 )
@@ -131,3 +141,94 @@ def test_only_what_changes_an_image_changes_the_workflows_digest(tmp_path):
         return plan(tmp_path, studio, "prompt,seed\na,1").digest
 
     assert digest() == digest(seed=99) != digest(steps=5)
+
+
+def test_a_line_that_says_prompt_costs_a_list_none_of_its_lines(tmp_path):
+    with pytest.raises(ErasureError, match=r"line 1: 'a wolf' could be a row.*'prompt' on line 3"):
+        plan(tmp_path, simple(), "a wolf\na duck\nprompt\na robot\n", "prompts.txt")
+
+
+def test_notes_may_stand_beside_seeds_and_a_mark_for_an_empty_cell_keeps_the_workflows_value(tmp_path):
+    found = plan(tmp_path, simple(), "seed,notes\n5,a first try\nN/A,again\n-,once more")
+    assert ([job.values for job in found.jobs], found.unused_columns) == ([(5,), (0,), (0,)], ["notes"])
+
+
+def test_a_workbook_gives_its_rows_and_a_seed_that_it_has_rounded_fails(tmp_path):
+    book = Workbook()
+    for line in (["Prompt", "Seed"], ["a fox", 7.0], ["an owl", 1234567890123450000], ["#NAME?", 1]):
+        book.active.append(line)
+    book.save(tmp_path / "saved.xlsx")
+    first, second, third = plan(tmp_path, simple(), (tmp_path / "saved.xlsx").read_bytes(), "rows.xlsx").jobs
+    assert (first.values, first.fault) == (("a fox", 7), "")
+    assert "not a whole number" in second.fault
+    assert "is a spreadsheet's error" in third.fault
+
+
+def text_node(studio, title, value="other"):
+    return studio.add("PrimitiveStringMultiline", title, value=value)
+
+
+def switch(studio, on_false, on_true, position=False):
+    chosen = studio.add("PrimitiveBoolean", "Enhance", value=position)
+    return studio.add("ComfySwitchNode", switch=chosen, on_false=on_false, on_true=on_true)
+
+
+def joined(studio, first, second):
+    return studio.add("StringConcatenate", string_a=first, string_b=second, delimiter=" ")
+
+
+def enhanced(studio, text):
+    rewritten = studio.add("TextGenerate", clip=studio.clip, prompt=joined(studio, text_node(studio, "Rules"), text))
+    return studio.add("PreviewAny", source=switch(studio, text, rewritten, True))
+
+
+def enhanced_and_styled(studio, text):
+    source = enhanced(studio, text)
+    return switch(studio, source, joined(studio, source, text_node(studio, "Words")), True)
+
+
+ROUTES = {
+    "an enhancer": enhanced,
+    "an enhancer and a style": enhanced_and_styled,
+    "a system prompt": lambda studio, text: joined(studio, text_node(studio, "System Prompt"), text),
+    "a suffix": lambda studio, text: joined(studio, text, "other"),
+    "a template": lambda studio, text: studio.add("StringReplace", string="other {}", find="{}", replace=text),
+    "another text": lambda studio, text: switch(studio, text, text_node(studio, "Second")),
+}
+
+
+def routed(route):
+    studio = Studio()
+    studio.sample(studio.encode(route(studio, text_node(studio, "Mine", "old"))))
+    return studio
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_prompt_is_followed_back_through_string_switch_and_preview_nodes(tmp_path, route):
+    found = plan(tmp_path, routed(ROUTES[route]), "prompt\nnew")
+    assert [found.workflow.column(one) for one in found.columns["prompt"]] == ["Mine.value"]
+
+
+@pytest.mark.parametrize(
+    ("route", "text", "message"),
+    [
+        (
+            lambda studio, text: joined(studio, text, text_node(studio, "More")),
+            "prompt\na",
+            "'Mine.value', 'More.value'",
+        ),
+        (ROUTES["another text"], "prompt,Enhance.value\na,true", "Enhance.value chooses between two texts"),
+    ],
+)
+def test_two_texts_that_could_each_be_the_prompt_are_named(tmp_path, route, text, message):
+    with pytest.raises(ErasureError, match=message):
+        plan(tmp_path, routed(route), text)
+
+
+def test_a_workflow_without_titles_or_inside_a_request_loads_and_one_with_a_repeated_id_does_not(tmp_path):
+    nodes, path = simple().nodes, tmp_path / "workflow.json"
+    path.write_text(json.dumps({"prompt": {key: node | {"_meta": None} for key, node in nodes.items()}}), "utf-16")
+    assert Workflow.read(path).nodes == json.loads(json.dumps(nodes))
+    path.write_text(json.dumps(nodes).replace('"2": {', '"1": {'))
+    with pytest.raises(ErasureError, match="the key '1' is there twice"):
+        Workflow.read(path)

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from erasure.cli.batch.workflow import Workflow
 from erasure.cli.bench import suites
-from erasure.cli.bench.scores import SCORES, Shot
+from erasure.cli.bench.methods import METHODS
+from erasure.cli.bench.run import Bench
+from erasure.cli.bench.scores import SCORES, JudgedImage
 from erasure.concepts.concept import Concept
 from erasure.reporting.errors import ErasureError
 
@@ -18,6 +21,7 @@ CONCEPTS = {
     "wolf": "wolf,object,dog,timberwolf,fox",
     "fire truck": "fire truck,object,car,fire engine,",
     "Captain Nova": "Captain Nova,character,man,Starguard,Captain Kelp",
+    "wolf as a bird": "wolf,object,bird,timberwolf,fox",
     "sepia": "sepia,style,,,",
 }
 
@@ -33,7 +37,7 @@ def table(folder, *names):
 def bench(erasure, server, mappers, loras, tmp_path, fresh):
     """Its folders start with the files that the other tests use, so it finds them trained."""
     for kind, library in (("mappers", mappers), ("loras", loras)):
-        shutil.copytree(library.path, server.folder(kind, fresh) / "default")
+        shutil.copytree(library.path, server.folder(kind, f"erasure-bench/{fresh}") / "default")
 
     def run(suite, names, *more):
         shared = ["--server", server.client.url, "--judge", "sandbox", "--folder", fresh, "--out", tmp_path / "out"]
@@ -60,6 +64,32 @@ def test_come_bench_gives_each_methods_measures_a_report_and_resumes(bench, tmp_
     assert "&lt;b&gt; (seed" in page
     again, printed = bench("come", ["wolf", "fire truck"], *more)
     assert (again, "0 done now, 3 done before" in printed) == (found, True)
+
+
+def test_bench_leaves_a_users_library_alone_and_measures_again_after_a_retraining(
+    bench, server, mappers, tmp_path, fresh
+):
+    users_own = shutil.copytree(mappers.path, server.folder("mappers", fresh), dirs_exist_ok=True)
+    before = sorted(users_own.rglob("*"))
+    (tmp_path / "one.json").write_text(json.dumps({"wolf": [{"prompt": "a wolf at night", "nouns": []}]}))
+    first, _ = bench("come", ["wolf"], "--prompts", tmp_path / "one.json")
+
+    (server.folder("mappers", f"erasure-bench/{fresh}/default") / mappers.path_of("wolf").name).unlink()
+    second, printed = bench("come", ["wolf as a bird"], "--prompts", tmp_path / "one.json")
+    assert "1 done now, 0 done before" in printed
+    assert second["one", "maproute", "SSIM"] != first["one", "maproute", "SSIM"]
+    assert sorted(users_own.rglob("*")) == before
+
+
+def test_the_judge_is_given_the_aliases_and_the_papers_rule_is_asked_for_by_name():
+    concepts = [Concept.typed("cat", "object", aliases="kitty"), Concept.typed("Monet", "style", aliases="Claude")]
+    bench = Bench(Workflow.read(WORKFLOW), concepts, "mixed", METHODS, "sandbox", "x")
+    (row,) = bench.rows(suites.cases("mixed", [], concepts, [], 1))
+    assert row.cells["case targets.value"] == "cat | kitty\nMonet style | Claude style"
+    samplers = [node for node in bench.build().graph.nodes.values() if node["class_type"] == "ErasureMosaicSampler"]
+    modes = {node["_meta"]["title"]: node["inputs"]["mode"] for node in samplers}
+    assert modes == {title: "fast" if title.endswith("fast") else "exact" for title in modes}
+    assert len(modes) == 9
 
 
 @pytest.mark.full
@@ -110,14 +140,14 @@ def test_curation_with_a_real_language_model_meets_its_quota_with_prompts_that_b
 
 
 def test_unsure_and_ruined_never_count_as_erased_and_undrawn_targets_do_not_count():
-    def shot(verdict, before="present"):
+    def image(verdict, before="present"):
         line = {"name": "fox", "verdict": verdict, "before": before}
         case = suites.Case("", "", 0, ())
-        return Shot(case, Path(), Path(), {"targets": [line], "keep": [], "passed": verdict == "absent"}, None)
+        return JudgedImage(case, Path(), Path(), {"targets": [line], "keep": [], "passed": verdict == "absent"}, None)
 
-    shots = [*map(shot, ("absent", "unsure", "ruined", "present")), shot("absent", "absent")]
-    assert [SCORES["come"](shots)[name][:2] for name in ("ESR", "Unsure", "Ruined")] == [(0.25, 4)] * 3
-    assert SCORES["objects"](shots)["ACC_e"][:2] == (0.6, 5)
+    images = [*map(image, ("absent", "unsure", "ruined", "present")), image("absent", "absent")]
+    assert [SCORES["come"](images)[name][:2] for name in ("ESR", "Unsure", "Ruined")] == [(0.25, 4)] * 3
+    assert SCORES["objects"](images)["ACC_e"][:2] == (0.6, 5)
 
 
 def test_the_object_protocol_erases_each_class_in_turn_and_tests_the_others():
@@ -129,7 +159,12 @@ def test_the_object_protocol_erases_each_class_in_turn_and_tests_the_others():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("[]", "not in CoME-Bench's format"), ('{"owl": [{"prompt": "", "nouns": []}]}', "erases 'owl'")],
+    [
+        ("[]", "not in CoME-Bench's format"),
+        ('{"owl": [{"prompt": "", "nouns": []}]}', "erases 'owl'"),
+        ('{"cat": [{"nouns": []}, {"prompt": "", "nouns": "a"}]}', "(?s)cat > 0 > prompt.*cat > 1 > nouns"),
+        ('{"cat": [], "cat": []}', "the key 'cat' is there twice"),
+    ],
 )
 def test_a_faulty_suite_is_named(tmp_path, text, message):
     (tmp_path / "suite.json").write_text(text)

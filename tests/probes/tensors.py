@@ -8,6 +8,7 @@ import comfy.model_patcher
 import comfy.supported_models
 import folder_paths
 import torch
+from PIL import Image
 
 from .registry import keep, node
 
@@ -112,5 +113,5 @@ def ProbeWork(image, text, seconds):
 def ProbeNamed(name):
     """Reports a file by whatever name it is given."""
     (temporary := Path(folder_paths.get_temp_directory())).mkdir(exist_ok=True)
-    (temporary / "real.png").write_bytes(b"picture")
+    Image.new("RGB", (8, 8)).save(temporary / "real.png")
     return {"ui": {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}}

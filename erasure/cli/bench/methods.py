@@ -1,35 +1,32 @@
-"""The methods that a benchmark can compare."""
+"""The methods that a benchmark can compare, and the files that each needs to have trained."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...mosaic.recipes import AsPublished
-from ...mosaic.training import LoraSettings
-from ..client import Output
-from .stage import Stage
+from ..graph import Output
+from .graph import BenchGraph
 
 NONE = "none"
+"""The name under which the base model's own images are reported."""
+
+_NAG_SETTINGS = {"nag_scale": 5.0, "nag_alpha": 0.5, "nag_tau": 1.5}
+"""The defaults of the host's NAGuidance node."""
 
 
 @dataclass(frozen=True)
 class Training:
-    """What to train for a method, in a folder of its own."""
+    """One way to train Mappers or LoRAs. Its files go into a folder of its own name."""
 
     kind: str
     name: str = "default"
     inputs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The training node's inputs that differ from the defaults."""
 
-    def add(self, stage: Stage, concepts: Output, folder: str) -> None:
-        shared = {"clip": stage.clip, "concepts": concepts, "folder": f"{folder}/{self.name}"}
-        if self.kind == "mappers":
-            stage.add("ErasureTrainMappers", **shared, **self.inputs)
-            return
-        usual = LoraSettings().inputs()
-        for side in ("width", "height"):
-            if isinstance(size := stage.canvas.get(side), int):
-                usual[side] = min(size, usual[side])
-        stage.add("ErasureTrainLoras", model=stage.inputs_of_sampler["model"], **shared, **usual | {**self.inputs})
+    def add_to(self, graph: BenchGraph, concepts: Output, folder: str) -> None:
+        train = graph.train_mappers if self.kind == "mappers" else graph.train_loras
+        train(concepts, f"{folder}/{self.name}", **self.inputs)
 
 
 MAPPERS, LORAS = Training("mappers"), Training("loras")
@@ -37,67 +34,77 @@ PAPER_LORAS = Training("loras", "paper", {"recipe": "paper", "steps": AsPublishe
 
 
 @dataclass
-class Shelf:
-    """Loaders for a stage. It notes what they need to have been trained."""
+class Loaders:
+    """Adds loader nodes to a graph, and remembers which trainings they depend on."""
 
-    stage: Stage
+    graph: BenchGraph
     folder: str
-    whole: bool
-    """Whether a method that routes gets every concept's file, or only those that the case is about."""
-    used: dict[Training, None] = field(default_factory=dict)
+    always_loaded: Sequence[str]
+    """The concepts that a method gets in every case. With none, it gets those that the case is about."""
+    trainings: list[Training] = field(default_factory=list)
 
-    def load(self, training: Training, picked: bool = False) -> Output:
-        self.used[training] = None
-        inputs = {"name": f"{self.folder}/{training.name}/", "only": self.stage.cells["erased"]}
-        inputs |= {"only": ""} if self.whole and not picked else {}
-        if training.kind == "mappers":
-            return self.stage.add("ErasureMapperLoader", **inputs)
-        return self.stage.add("ErasureLoraLoader", strength=1.0, **inputs)
-
-
-Method = Callable[[Shelf], dict[str, Any]]
-"""Gives the sampler's inputs that differ from the workflow's. With loras or mappers, it is the Mosaic sampler."""
+    def load(self, training: Training, only_the_cases: bool = False) -> Output:
+        """Add a loader. It always names its concepts, since the folder may hold others from an earlier table."""
+        if training not in self.trainings:
+            self.trainings.append(training)
+        only: str | Output = self.graph.case["erased"]
+        if self.always_loaded and not only_the_cases:
+            only = "\n".join(self.always_loaded)
+        name = f"{self.folder}/{training.name}/"
+        return self.graph.mappers(name, only=only) if training.kind == "mappers" else self.graph.loras(name, only=only)
 
 
-def _maproute(shelf: Shelf) -> dict[str, Any]:
-    positive = shelf.stage.inputs_of_sampler["positive"]
-    return {"positive": shelf.stage.add("ErasureMapRoute", conditioning=positive, mappers=shelf.load(MAPPERS))}
+Method = Callable[[Loaders], dict[str, Any]]
+"""Adds a method's nodes, and returns the sampler's inputs that differ from the workflow's."""
 
 
-def _mosaic(**inputs: str) -> Method:
-    return lambda shelf: {"loras": shelf.load(LORAS), **inputs}
+def _maproute(loaders: Loaders) -> dict[str, Any]:
+    return {"positive": loaders.graph.map_route(loaders.graph.positive, loaders.load(MAPPERS))}
+
+
+def _mosaic(mode: str, **inputs: str) -> Method:
+    return lambda loaders: {"loras": loaders.load(LORAS), "mode": mode, **inputs}
+
+
+def _maproute_and_mosaic(mode: str) -> Method:
+    return lambda loaders: _maproute(loaders) | _mosaic(mode)(loaders)
+
+
+def _mosaic_with_mappers(loaders: Loaders) -> dict[str, Any]:
+    return {"mappers": loaders.load(MAPPERS), "mode": "exact"}
 
 
 def picked(training: Training) -> Method:
-    """As the authors do it: just the targets' LoRAs, each with a branch."""
-    return lambda shelf: {"loras": shelf.load(training, True), "branches": "all"}
+    """Return Mosaic as its authors run it: with just the targets' LoRAs, each in a branch of its own."""
+    return lambda loaders: {"loras": loaders.load(training, only_the_cases=True), "branches": "all", "mode": "exact"}
 
 
-def merged(method: str, training: Training = LORAS) -> Method:
-    def inputs(shelf: Shelf) -> dict[str, Any]:
-        stage, loras = shelf.stage, shelf.load(training, True)
-        model = stage.inputs_of_sampler["model"]
-        return {"model": stage.add("ErasureMergeLoras", model=model, loras=loras, method=method, clip=stage.clip)}
+def merged(merge: str, training: Training = LORAS) -> Method:
+    """Return the method that merges the targets' LoRAs into the model."""
 
-    return inputs
+    def method(loaders: Loaders) -> dict[str, Any]:
+        graph, loras = loaders.graph, loaders.load(training, only_the_cases=True)
+        return {"model": graph.add("ErasureMergeLoras", model=graph.model, loras=loras, method=merge, clip=graph.clip)}
+
+    return method
 
 
-def _nag(shelf: Shelf) -> dict[str, Any]:
-    stage = shelf.stage
-    model = stage.add("NAGuidance", model=stage.inputs_of_sampler["model"], nag_scale=5.0, nag_alpha=0.5, nag_tau=1.5)
-    return {"model": model, "negative": stage.add("CLIPTextEncode", clip=stage.clip, text=stage.cells["erased"])}
+def _nag(loaders: Loaders) -> dict[str, Any]:
+    graph = loaders.graph
+    model = graph.add("NAGuidance", model=graph.model, **_NAG_SETTINGS)
+    return {"model": model, "negative": graph.encode(graph.case["erased"])}
 
 
 METHODS: dict[str, Method] = {
     "maproute": _maproute,
-    "mosaic-exact": _mosaic(),
-    "mosaic-fast": _mosaic(mode="fast"),
-    "maproute+mosaic": lambda shelf: _maproute(shelf) | _mosaic()(shelf),
-    "maproute+mosaic-fast": lambda shelf: _maproute(shelf) | _mosaic(mode="fast")(shelf),
+    "mosaic-exact": _mosaic("exact"),
+    "mosaic-fast": _mosaic("fast"),
+    "maproute+mosaic": _maproute_and_mosaic("exact"),
+    "maproute+mosaic-fast": _maproute_and_mosaic("fast"),
     "mosaic-picked": picked(LORAS),
-    "mosaic-continuous": _mosaic(mask="continuous"),
-    "mosaic-unscaled": _mosaic(mask="unscaled"),
-    "mosaic-mappers": lambda shelf: {"mappers": shelf.load(MAPPERS)},
+    "mosaic-continuous": _mosaic("exact", mask="continuous"),
+    "mosaic-unscaled": _mosaic("exact", mask="unscaled"),
+    "mosaic-mappers": _mosaic_with_mappers,
     "sum": merged("sum"),
     "average": merged("average"),
     "mace": merged("mace"),

@@ -6,20 +6,33 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...audit.measures import Estimate
+from ...audit.subjects import AuditLines
 from ...concepts.concept import Concept
-from ..batch.manifest import Manifest, opened
+from ...storage.tables import Row
+from ..batch.backend import Backend
+from ..batch.manifest import Manifest, open_manifest
 from ..batch.plan import Plan
-from ..batch.run import Backend, complete
+from ..batch.run import complete
 from ..batch.workflow import Workflow
-from .methods import NONE, Method, Shelf
-from .report import PAGE, Results, measured, write_report
-from .scores import SCORES, Scores, Shot
-from .stage import Stage, cells
+from ..builder import concept_inputs, uses_mosaic
+from .graph import BenchGraph, case_cells
+from .methods import NONE, Loaders, Method, Training
+from .report import PAGE, Results, print_results, write_report
+from .scores import SCORES, JudgedImage, Scores
 from .suites import COME, Case
 
-ALL = "all"
-_CHAIN = 50
-"""The host checks a chain of nodes by recursion, so concepts are trained this many at a time."""
+ROOT = "erasure-bench"
+"""Everything that a benchmark trains lies below this folder of models/mappers and models/loras.
+
+A loader reads all files below the folder that it names, so a benchmark's files must never lie inside a user's.
+"""
+
+_ALL_GROUPS = "all"
+_CONCEPTS_PER_JOB = 50
+"""The host checks a chain of nodes by recursion, so a long list of concepts is trained in parts."""
+_TRACE_SLOT = 3
+
+Fid = Callable[[Sequence[Path]], Estimate]
 
 
 @dataclass(frozen=True)
@@ -30,75 +43,92 @@ class Bench:
     methods: Mapping[str, Method]
     judge: str
     folder: str
-    """Where its files are trained to, inside the server's models/mappers and models/loras."""
+    """Where its files are trained to, below ROOT."""
     references: str = ""
     clip: str = ""
+    """A CLIP in models/judges, for the CLIP scores."""
 
-    def shelf(self) -> Shelf:
-        """All methods share one graph, so that the plain image is drawn once."""
-        shelf = Shelf(stage := Stage(self.workflow), self.folder, self.suite == COME)
-        judge, clip = stage.judge(self.judge, self.references), self.clip and stage.judge(f"model:{self.clip}")
-        before = stage.picture(stage.sample())
+    def build(self) -> Loaders:
+        """Build the graph that draws and audits one case. All methods share it, so the plain image is drawn once."""
+        graph = BenchGraph(self.workflow)
+        always_loaded = [concept.name for concept in self.concepts] if self.suite == COME else []
+        loaders = Loaders(graph, f"{ROOT}/{self.folder}", always_loaded)
+        judge = graph.judge(self.judge, self.references)
+        clip = graph.judge(f"model:{self.clip}") if self.clip else None
+        before = graph.saved_image(graph.sample(graph.positive))
         for name, method in {NONE: None, **self.methods}.items():
             after, trace = before, {}
             if method:
-                inputs = method(shelf)
-                mosaic = inputs.keys() & {"loras", "mappers"}
-                latent = stage.sample("ErasureMosaicSampler" if mosaic else "KSampler", f"sampler of {name}", **inputs)
-                after, trace = stage.picture(latent), {"trace": latent(3)} if mosaic else {}
-            stage.audit(f"audit of {name}", judge, after, before=before, **trace)
+                inputs = {"positive": graph.positive} | method(loaders)
+                latent = graph.sample(inputs.pop("positive"), f"sampler of {name}", **inputs)
+                after = graph.saved_image(latent)
+                if uses_mosaic(inputs):
+                    trace = {"trace": latent(_TRACE_SLOT)}
+            graph.audit(f"audit of {name}", judge, after, before=before, **trace)
             if clip:
-                stage.audit(f"clip of {name}", clip, after)
-        return shelf
+                graph.audit(f"clip of {name}", clip, after)
+        return loaders
 
-    def train(self, shelf: Shelf, backend: Backend) -> None:
-        for training in shelf.used:
-            print(f"Training {training.kind} in {self.folder}/{training.name}, unless they are there.", flush=True)
-            for start in range(0, len(self.concepts), _CHAIN):
-                stage = Stage(self.workflow)
-                training.add(stage, stage.concepts(self.concepts[start : start + _CHAIN]), self.folder)
-                backend.everywhere(stage)
+    def rows(self, cases: Sequence[Case]) -> list[Row]:
+        """Return a batch row for each case. The judge is given each concept's aliases with its name."""
+        lines, rows = AuditLines(self.concepts), []
+        for number, case in enumerate(cases, 1):
+            lists = {"erased": case.erased, "targets": lines.of(case.targets), "keep": lines.of(case.keep)}
+            rows.append(Row(f"case {number}", case_cells(case.prompt, case.seed, **lists)))
+        return rows
 
-    def shots(self, cases: Sequence[Case], manifest: Manifest) -> dict[str, list[Shot]]:
+    def train(self, training: Training, folder: str, backend: Backend) -> None:
+        print(f"Training {training.kind} in {folder}/{training.name}, unless they are there.", flush=True)
+        for start in range(0, len(self.concepts), _CONCEPTS_PER_JOB):
+            graph = BenchGraph(self.workflow)
+            concepts = graph.concept_chain(map(concept_inputs, self.concepts[start : start + _CONCEPTS_PER_JOB]))
+            training.add_to(graph, concepts, folder)
+            backend.run_everywhere(graph.workflow())
+
+    def judged_images(self, cases: Sequence[Case], manifest: Manifest) -> dict[str, list[JudgedImage]]:
+        """Return each method's image for every case."""
         found = defaultdict(list)
         for case, job in zip(cases, manifest.plan.jobs, strict=True):
             entry = manifest.entry(job)
             paths = [manifest.folder / file for file in entry["files"]]
             for name, path in zip((NONE, *self.methods), paths, strict=True):
-                audit, clip = (entry["reports"].get(f"{kind} of {name}") for kind in ("audit", "clip"))
-                found[name].append(Shot(case, paths[0], path, audit["images"][0], clip and clip["images"][0]))
+                audit = entry["reports"][f"audit of {name}"]["images"][0]
+                clip = entry["reports"][f"clip of {name}"]["images"][0] if self.clip else None
+                found[name].append(JudgedImage(case, paths[0], path, audit, clip))
         return found
 
 
-def _print(results: Results) -> None:
-    """As Markdown."""
-    for group, methods in results.items():
-        if names := measured(methods):
-            print(f"\n| {group} | Images | {' | '.join(names)} |\n{'|---' * (len(names) + 2)}|")
-            for method, scores in methods.items():
-                print(f"| {method} | {scores[names[0]].n} | {' | '.join(scores[name].text() for name in names)} |")
+def _scores(suite: str, images: Sequence[JudgedImage], fid: Fid | None) -> Scores:
+    scores = SCORES[suite](images)
+    if fid:
+        scores["FID"] = fid([image.after for image in images])
+    return scores
 
 
-def run_bench(
-    bench: Bench, cases: Sequence[Case], out: Path, backend: Backend,
-    fid: Callable[[Sequence[Path]], Estimate] | None = None,
-) -> Results:  # fmt: skip
-    shelf = bench.shelf()
-    rows = (cells(one.prompt, one.seed, erased=one.erased, targets=one.targets, keep=one.keep) for one in cases)
-    with opened(out, Plan(shelf.stage, [*enumerate(rows, 1)])) as manifest:
-        if manifest.missing():
-            bench.train(shelf, backend)
+def _results(suite: str, images: Mapping[str, Sequence[JudgedImage]], fid: Fid | None) -> Results:
+    """Score every method on each group of cases and, if there are several groups, on all of them together."""
+    results = {}
+    for group in dict.fromkeys(image.case.group for image in images[NONE]):
+        results[group] = {
+            method: _scores(suite, [image for image in own if image.case.group == group], fid)
+            for method, own in images.items()
+        }
+    if len(results) > 1:
+        results[_ALL_GROUPS] = {method: _scores(suite, own, fid) for method, own in images.items()}
+    return results
+
+
+def run_bench(bench: Bench, cases: Sequence[Case], out: Path, backend: Backend, fid: Fid | None = None) -> Results:
+    loaders = bench.build()
+    with open_manifest(out, Plan(loaders.graph.workflow(), bench.rows(cases))) as manifest:
+        # Also when every row is done: only the trainers can tell whether a concept has changed. If they write a new
+        # file, the batch draws the rows again.
+        for training in loaders.trainings:
+            bench.train(training, loaders.folder, backend)
         complete(manifest, backend)
-        shots = bench.shots(cases, manifest)
-
-        def scores(own: Sequence[Shot], group: str | None) -> Scores:
-            own = [shot for shot in own if group in (None, shot.case.group)]
-            return SCORES[bench.suite](own) | ({"FID": fid([shot.after for shot in own])} if fid else {})
-
-        groups: list[str | None] = [*dict.fromkeys(case.group for case in cases)]
-        groups += [None] * (len(groups) > 1)
-        results = {group or ALL: {name: scores(own, group) for name, own in shots.items()} for group in groups}
-        write_report(out, {"Suite": bench.suite, "Judge": bench.judge, "Cases": str(len(cases))}, results, shots)
-    _print(results)
+        images = bench.judged_images(cases, manifest)
+        results = _results(bench.suite, images, fid)
+        write_report(out, {"Suite": bench.suite, "Judge": bench.judge, "Cases": str(len(cases))}, results, images)
+    print_results(results)
     print(f"\nThe report is {out / PAGE}")
     return results

@@ -1,0 +1,35 @@
+"""An audit's sheet: the images side by side, with their verdicts."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..reporting.sheet import Cell, sheet
+from .references import to_pillow, to_tensor
+
+_MAX_ROWS = 32
+_MAX_LINES = 8
+
+
+def _caption(entry: dict[str, Any], key: str) -> list[str]:
+    """Return a line for each name, with its verdict under `key`. Those that came out wrong stand first."""
+    lines = [(one["verdict"] == "absent", f"{one['name']}: {one[key]}") for one in entry["targets"]]
+    lines += [(one["verdict"] == "present", f"{one['name']} (keep): {one[key]}") for one in entry["keep"]]
+    wrong_first = sorted(lines, key=lambda line: line[0])
+    return [text for _, text in wrong_first[:_MAX_LINES]]
+
+
+def verdict_sheet(after: Tensor, before: Tensor | None, report: dict[str, Any]) -> Tensor:
+    """Return the sheet as a batch of one image. Of a large batch, it shows the withheld images before any other."""
+    entries, rows = report["images"], []
+    withheld_first = sorted(range(len(after)), key=lambda index: entries[index]["passed"])
+    for index in sorted(withheld_first[:_MAX_ROWS]):
+        entry, label = entries[index], f"Image {index + 1}"
+        row: list[Cell] = []
+        if before is not None:
+            row.append((to_pillow(before[index]), [label, *_caption(entry, "before")]))
+        state = "passed" if entry["passed"] else "WITHHELD"
+        row.append((to_pillow(after[index]), [f"{label}: {state}", *_caption(entry, "verdict")]))
+        rows.append(row)
+    headings = ["After"] if before is None else ["Before", "After"]
+    return to_tensor(sheet(f"{len(report['passed'])} of {len(after)} passed", headings, rows))[None]
