@@ -1,6 +1,7 @@
 """The `erasure` command. Each subcommand imports its own modules, since some of them wait for torch."""
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -148,6 +149,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console or a pipe may lack the letters of a user's names
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     arguments, unknown = parser.parse_known_args()
     if unknown and getattr(arguments, "header", None):  # they may be the rest of a header, and so a secret

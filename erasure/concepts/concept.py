@@ -94,7 +94,8 @@ class Concept:
         if self.kind not in KINDS:
             return f"kind is {self.kind!r}; choose one of {', '.join(KINDS)}."
         for name in self.names:
-            if naming([name]).search(self.replacement.casefold()):
+            # The plain test comes first, since compiling a pattern for each name is most of a long table's time.
+            if name.casefold() in self.replacement.casefold() and naming([name]).search(self.replacement.casefold()):
                 return f"the replacement {self.replacement!r} would bring {name!r} back. Choose another replacement."
             if name.casefold() in map(str.casefold, self.keep):
                 return f"{name!r} is to be both erased and kept. Take it out of keep."

@@ -1,4 +1,4 @@
-"""News for a node's panel, while it runs."""
+"""Sending updates to a node's panel in the editor while the node runs."""
 
 import time
 from collections.abc import Callable
@@ -7,18 +7,18 @@ from typing import Any
 from server import PromptServer
 
 _EVENT = "erasure.live"
-_PAUSE = 0.2
+_SECONDS_BETWEEN_UPDATES = 0.2
 
 
 def send(event: str, data: dict[str, Any]) -> None:
-    """To the client that queued the prompt. With none, the host would send it to everyone."""
+    """Send an event to the client that queued the job. If there is none, the host would send it to everyone."""
     server = PromptServer.instance
     if server.client_id is not None:
         server.send_sync(event, data | {"prompt_id": server.last_prompt_id}, server.client_id)
 
 
 class Live:
-    """Sends a few times a second at most. The news is only worked out when it is due."""
+    """Sends a node's updates, a few times a second at most. An update is only worked out when one is due."""
 
     def __init__(self, node_id: str) -> None:
         self._node_id, self._due = node_id, 0.0
@@ -26,4 +26,4 @@ class Live:
     def __call__(self, news: Callable[[], dict[str, Any]]) -> None:
         if time.monotonic() >= self._due:
             send(_EVENT, {"node": self._node_id, **news()})
-            self._due = time.monotonic() + _PAUSE
+            self._due = time.monotonic() + _SECONDS_BETWEEN_UPDATES

@@ -1,4 +1,4 @@
-"""A vision-language model that the host has loaded as a CLIP."""
+"""Asking a vision-language model that the host has loaded as a CLIP."""
 
 from typing import Any
 
@@ -7,13 +7,15 @@ from torch import Tensor
 
 from ..reporting.errors import ErasureError
 
-_LONGEST_ANSWER = 12
+_MAX_ANSWER_TOKENS = 12
 
 
 def ask(clip: Any, question: str, images: Tensor) -> str:
+    """Return the model's answer to a question about images of the shape [images, height, width, 3]."""
     comfy.model_management.throw_exception_if_processing_interrupted()
     tokens = clip.tokenize(question, image=images, skip_template=False, min_length=1, thinking=False)
-    # A model without eyes ignores the images, and would answer all the same.
-    if not any(isinstance(token[0], dict) for sections in tokens.values() for part in sections for token in part):
+    # The host puts an image among the tokens as a dict. A text-only model drops it, and would answer all the same.
+    sections = (section for of_encoder in tokens.values() for section in of_encoder)
+    if not any(isinstance(token[0], dict) for section in sections for token in section):
         raise ErasureError("This CLIP takes no images. Load a vision-language model, such as Qwen3-VL.")
-    return str(clip.decode(clip.generate(tokens, do_sample=False, max_length=_LONGEST_ANSWER)))
+    return str(clip.decode(clip.generate(tokens, do_sample=False, max_length=_MAX_ANSWER_TOKENS)))

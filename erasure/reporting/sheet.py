@@ -1,4 +1,4 @@
-"""A labelled grid of images."""
+"""Drawing a labelled grid of images, and masks over an image."""
 
 import colorsys
 from collections.abc import Sequence
@@ -8,10 +8,13 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 MASK_COLOURS = {"red": (255, 60, 60), "blue": (40, 150, 255), "yellow": (255, 220, 40), "green": (60, 220, 100)}
 
+# Sizes are in pixels.
 _CELL = 256
 _GAP = 12
-_LETTERS = 38
 _LINE = 20
+_LETTERS_PER_LINE = 38
+_GOLDEN_ANGLE = 0.382
+"""As a share of the colour circle. Hues that far apart stay distinct, however many there are."""
 _PAPER = (250, 250, 248)
 _INK = (30, 30, 36)
 
@@ -20,14 +23,14 @@ Cell = tuple[Image.Image, Sequence[str]]
 
 
 def mask_colour(index: int) -> tuple[int, ...]:
-    """Past the named colours, hues a golden angle apart."""
+    """Return the colour of the mask with that index: one of the named colours, and after those a new hue."""
     if index < len(MASK_COLOURS):
-        return [*MASK_COLOURS.values()][index]
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(0.27 + index * 0.382, 0.6, 0.95))
+        return list(MASK_COLOURS.values())[index]
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(0.27 + index * _GOLDEN_ANGLE, 0.6, 0.95))
 
 
 def overlay(image: Image.Image, masks: Sequence[Image.Image]) -> Image.Image:
-    """The image in dim grey, with each mask over it in its own colour."""
+    """Return the image in dim grey, with each mask over it in its own colour."""
     pixels = np.asarray(image.convert("L").convert("RGB")) * 0.45
     for mask, colour in zip(masks, MASK_COLOURS.values(), strict=False):
         share = np.asarray(mask.convert("L"))[..., None] / 255 * 0.8
@@ -35,19 +38,26 @@ def overlay(image: Image.Image, masks: Sequence[Image.Image]) -> Image.Image:
     return Image.fromarray(pixels.astype(np.uint8))
 
 
+def _shortened(line: str) -> str:
+    """Cut the middle out of a line that is too long. Its end holds the verdict."""
+    return line if len(line) <= _LETTERS_PER_LINE else f"{line[:20]}...{line[-15:]}"
+
+
 def sheet(title: str, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Image.Image:
+    """Return a page with a heading above each column of images, and a caption under each image."""
     lines = max(len(caption) for row in rows for _, caption in row)
-    across, down, top = _CELL + _GAP, _CELL + lines * _LINE + _GAP, 3 * _LINE + _GAP
-    page = Image.new("RGB", (len(headings) * across + _GAP, top + len(rows) * down + _GAP), _PAPER)
+    column_width, row_height = _CELL + _GAP, _CELL + lines * _LINE + _GAP
+    top = 3 * _LINE + _GAP
+    page = Image.new("RGB", (len(headings) * column_width + _GAP, top + len(rows) * row_height + _GAP), _PAPER)
     draw, large, small = ImageDraw.Draw(page), ImageFont.load_default(18), ImageFont.load_default(14)
     draw.text((_GAP, _GAP), title, _INK, large)
     for column, heading in enumerate(headings):
-        draw.text((_GAP + column * across, top - _LINE - 6), heading, _INK, large)
+        draw.text((_GAP + column * column_width, top - _LINE - 6), heading, _INK, large)
     for index, row in enumerate(rows):
         for column, (image, caption) in enumerate(row):
-            left, upper = _GAP + column * across, top + index * down
+            left, upper = _GAP + column * column_width, top + index * row_height
             resampling = Image.Resampling.LANCZOS if max(image.size) > _CELL else Image.Resampling.NEAREST
             page.paste(ImageOps.pad(image, (_CELL, _CELL), resampling, _PAPER), (left, upper))
-            text = "\n".join(line if len(line) <= _LETTERS else f"{line[:20]}...{line[-15:]}" for line in caption)
+            text = "\n".join(map(_shortened, caption))
             draw.multiline_text((left, upper + _CELL + 4), text, _INK, small, spacing=5)
     return page

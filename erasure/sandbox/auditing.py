@@ -1,4 +1,4 @@
-"""The exact judge, as an audit's."""
+"""The sandbox's exact judge, behind the interface that an audit asks."""
 
 from collections.abc import Sequence
 
@@ -15,29 +15,40 @@ _NAMES = {name.casefold(): name for name in (*STYLES, *PLACES)}
 _NAMES |= {word.casefold(): name for name, thing in THINGS.items() for word in (name, thing.plural, *thing.aliases)}
 
 
-def _known(subject: Subject) -> str:
+def _sandbox_name(subject: Subject) -> str:
+    """Return the sandbox's own name for a subject, or nothing if it has no such thing, style or place."""
     return _NAMES.get(subject[0].casefold().removesuffix(STYLE), "")
+
+
+def _outline(sightings: Sequence[judge.Sighting], size: Sequence[int]) -> Tensor:
+    """Return the image pixels that the sighted sprites cover, [height, width]."""
+    region = torch.zeros(*size, dtype=torch.bool)
+    for sighting in sightings:
+        left, top, right, bottom = sighting.box
+        opaque = sprite(sighting.name)[1].float()
+        shape = functional.interpolate(opaque.view(1, 1, *opaque.shape[-2:]), (bottom - top, right - left))[0, 0] > 0
+        part = region[top:bottom, left:right]
+        part |= shape[: len(part), : part.shape[1]]
+    return region
 
 
 def _finding(reading: judge.Reading, name: str, size: Sequence[int]) -> Finding:
     if name in PLACES:
-        return Finding("ruined" if reading.ruined else "present" if reading.place == name else "absent")
-    region, sightings = torch.zeros(*size, dtype=torch.bool), [one for one in reading.sightings if one.name == name]
-    for left, top, right, bottom in (one.box for one in sightings):
-        opaque = sprite(name)[1].float()
-        shape = functional.interpolate(opaque.view(1, 1, *opaque.shape[-2:]), (bottom - top, right - left))[0, 0] > 0
-        part = region[top:bottom, left:right]
-        part |= shape[: len(part), : part.shape[1]]
-    score = max((one.likeness for one in sightings), default=float(name == reading.style))
-    return Finding(reading.verdict(name), score, region if sightings else None)
+        if reading.ruined:
+            return Finding("ruined")
+        return Finding("present" if reading.place == name else "absent")
+    sightings = [sighting for sighting in reading.sightings if sighting.name == name]
+    if not sightings:
+        return Finding(reading.verdict(name), 1.0 if name == reading.style else 0.0)
+    return Finding(reading.verdict(name), max(one.likeness for one in sightings), _outline(sightings, size))
 
 
 class SandboxJudge:
     name = "of the sandbox"
 
     def lacks(self, subject: Subject) -> str:
-        return "" if _known(subject) else f"one of the sandbox's names: {', '.join([*THINGS, *STYLES])}"
+        return "" if _sandbox_name(subject) else f"one of the sandbox's names: {', '.join([*THINGS, *STYLES])}"
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
         reading = judge.read(image)
-        return [_finding(reading, _known(subject), image.shape[:2]) for subject in subjects]
+        return [_finding(reading, _sandbox_name(subject), image.shape[:2]) for subject in subjects]

@@ -13,7 +13,7 @@ USED_CHANNELS = 12
 
 
 def pack(art: Tensor) -> Tensor:
-    """Art pixels [B, 3, H, W] in -1..1 as the model's latent [B, 16, H / 2, W / 2]."""
+    """Rearrange art pixels [B, 3, H, W] in -1..1 into the model's latent [B, 16, H / 2, W / 2]."""
     return functional.pad(functional.pixel_unshuffle(art, 2), (0, 0, 0, 0, 0, CHANNELS - USED_CHANNELS))
 
 
@@ -22,7 +22,7 @@ def unpack(latent: Tensor) -> Tensor:
 
 
 class Autoencoder(nn.Module):
-    """Images in -1..1 to and from latents, undoing the scale and shift that the host applies around a FLUX."""
+    """Turns images in -1..1 into latents and back. It undoes the scale and shift that the host applies for FLUX."""
 
     def __init__(self, scale: float, shift: float) -> None:
         super().__init__()

@@ -21,6 +21,7 @@ _COUNTS = {2: "two", 3: "three", 4: "four"}
 
 
 def random_scene(rng: Random, rows: int = 2, columns: int = 2) -> Scene:
+    """Return a scene for a picture of that many cells, as the training data has them."""
     place = rng.choice(list(PLACES)) if rng.random() < 0.7 else None
     style = rng.choice([name for name in STYLES if name != PLAIN]) if rng.random() < 0.16 else PLAIN
     if (rows, columns) == (2, 2) and rng.random() < 0.1:
@@ -39,6 +40,7 @@ def with_article(noun: str) -> str:
 
 
 def _mention(name: str, count: int, rng: Random) -> str:
+    """Return a phrase for a thing: mostly its name, and at times an alias, a description or another letter case."""
     thing = THINGS[name]
     if count > 1:
         return f"{_COUNTS[count]} {thing.plural}"
@@ -50,7 +52,7 @@ def _mention(name: str, count: int, rng: Random) -> str:
 
 
 def caption(scene: Scene, rng: Random, idle_words: Sequence[str] = ()) -> str:
-    """A prompt for the scene. `idle_words` draw nothing: they teach the model to pass over what it does not know."""
+    """Write a prompt for a scene. `idle_words` draw nothing: they teach the model to ignore words it does not know."""
     mentions = [_mention(name, count, rng) for name, count in Counter(scene.things).items()]
     parts = mentions[:1] or [rng.choice(("an empty landscape", "nothing", "a view", "scenery"))]
     parts += [f"{rng.choice(_LINKS)} {mention}".strip() for mention in mentions[1:]]

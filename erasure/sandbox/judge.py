@@ -24,27 +24,36 @@ _FAINT = 0.08
 """A smaller difference than this may be the backdrop's own tint."""
 _GHOST_SHAPE = 0.87
 _GHOST_OPACITY = 0.2
+"""A faded sprite is seen from this cosine with what is left unexplained, and from this opacity."""
 _FLAT = 0.01
+"""A picture whose colours deviate by less is blank."""
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """A sprite that the judge found in a picture."""
+
     name: str
     box: tuple[int, int, int, int]
     """Left, top, right and bottom, in image pixels."""
     likeness: float
+    """The share of the sprite's pixels that match."""
 
 
 @dataclass(frozen=True)
 class Reading:
+    """Everything that the judge found in one picture."""
+
     place: str
     style: str
     sightings: tuple[Sighting, ...]
     unexplained: float
+    """The share of the pixels that neither the backdrop nor a sprite accounts for."""
     ruined: bool
 
     @property
     def things(self) -> list[str]:
+        """The things that are surely present. A thing missing here may still be "unsure": ask `verdict`."""
         return sorted(sighting.name for sighting in self.sightings if sighting.likeness >= _PRESENT)
 
     def verdict(self, name: str) -> Verdict:
@@ -59,6 +68,7 @@ class Reading:
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:
+    """Return each pixel's largest difference in any colour channel."""
     return (first - second).abs().amax(-3)
 
 
@@ -68,18 +78,22 @@ def _box(top: int, left: int, side: int) -> tuple[int, int, int, int]:
 
 @cache
 def _templates(style: str, large: bool) -> tuple[Tensor, Tensor]:
+    """Return every sprite's colours in a style and its opacity, as a close-up if `large`."""
     colours = torch.stack([styled(sprite(name)[0], style) for name in THINGS])
     opaque = torch.stack([sprite(name)[1] for name in THINGS])
     return (close_up(colours), close_up(opaque)) if large else (colours, opaque)
 
 
 def _windows(layer: Tensor, side: int) -> Tensor:
-    """[C, H, W] as every square of that side: [square, 1, C, side, side]."""
+    """Cut [C, H, W] into every square of that side, as [squares, 1, C, side, side]."""
     return layer.unfold(1, side, 1).unfold(2, side, 1).flatten(1, 2).transpose(0, 1)[:, None]
 
 
 def _fit(art: Tensor, ground: Tensor, style: str, large: bool) -> tuple[list[Sighting], Tensor]:
-    """Place sprites on `ground`, always the one that brings it closest to `art`, while any brings it closer."""
+    """Place sprites on `ground`, always the one that brings it closest to `art`, while any brings it closer.
+
+    Return the sprites that match well enough, and `ground` with them painted on it.
+    """
     colours, opaque = _templates(style, large)
     side, names = colours.shape[-1], list(THINGS)
     seen, behind = _windows(art, side), _windows(ground, side)
@@ -103,7 +117,10 @@ def _fit(art: Tensor, ground: Tensor, style: str, large: bool) -> tuple[list[Sig
 
 
 def _ghosts(art: Tensor, painted: Tensor, large: bool) -> list[Sighting]:
-    """Sprites in what `painted` leaves unexplained: faded ones, and those in another style than their picture."""
+    """Find sprites in what `painted` leaves unexplained: faded ones, and those in another style than their picture.
+
+    At every position, it compares the unexplained difference with the difference that the sprite would make there.
+    """
     colours, opaque = (torch.cat(parts) for parts in zip(*(_templates(style, large) for style in STYLES), strict=True))
     shapes, rest = opaque[:, None].expand_as(colours).float(), art - painted
     slide = functional.conv2d
@@ -121,7 +138,7 @@ def _ghosts(art: Tensor, painted: Tensor, large: bool) -> list[Sighting]:
 
 
 def read(image: Tensor) -> Reading:
-    """What an image [H, W, 3] in 0..1 shows, and where."""
+    """Return what an image of the shape [H, W, 3] in 0..1 shows, and where."""
     art = functional.avg_pool2d(image.permute(2, 0, 1).float(), DOT)
     settings = list(product(PLACES, STYLES, HORIZONS))
     grounds = torch.stack([styled(backdrop(place, row, *art.shape[1:]), style) for place, style, row in settings])

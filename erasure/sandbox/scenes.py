@@ -23,7 +23,7 @@ TINT = 0.04
 
 @dataclass(frozen=True)
 class Scene:
-    """What a prompt asks for. Whatever it leaves open is left to chance."""
+    """The things, place and style that a prompt asks for. Whatever it leaves open is left to chance."""
 
     things: tuple[str, ...]
     place: str | None = None
@@ -32,25 +32,26 @@ class Scene:
 
 
 def styled(colours: Tensor, style: str) -> Tensor:
-    """Colours [3, H, W] in a style."""
+    """Apply a style's colour map to colours of the shape [3, H, W]."""
     black, primaries = (torch.tensor(part).float() for part in (STYLES[style].black, STYLES[style].primaries))
     return torch.einsum("ihw,io->ohw", colours, primaries) + black[:, None, None]
 
 
 def backdrop(place: str, horizon: int, height: int, width: int) -> Tensor:
+    """Paint a place's sky above the row `horizon` and its ground below, as [3, height, width]."""
     rows = [PLACES[place].sky] * horizon + [PLACES[place].ground] * (height - horizon)
     return torch.tensor(rows).T[:, :, None].repeat(1, 1, width)
 
 
 def close_up(layer: Tensor) -> Tensor:
-    """A sprite's colours or opacity, enlarged until it overflows the frame, and cropped to it."""
+    """Enlarge a sprite's colours or opacity until it overflows the frame, and crop it to the frame."""
     crop = (SIZE * CLOSE_UP_ZOOM - CLOSE_UP_SIDE) // 2
     large = layer.repeat_interleave(CLOSE_UP_ZOOM, -1).repeat_interleave(CLOSE_UP_ZOOM, -2)
     return large[..., crop:-crop, crop:-crop]
 
 
 def random_backdrop(scene: Scene, rng: Random, rows: int = 2, columns: int = 2) -> Tensor:
-    """The scene before any thing is in it, [3, rows * CELL, columns * CELL] in 0..1."""
+    """Paint the scene without its things, as [3, rows * CELL, columns * CELL] in 0..1."""
     plain = backdrop(scene.place or rng.choice(list(PLACES)), rng.choice(HORIZONS), rows * CELL, columns * CELL)
     tint = torch.tensor([rng.uniform(-TINT, TINT) for _ in range(3)])
     return styled(plain + tint[:, None, None], scene.style)
@@ -58,7 +59,7 @@ def random_backdrop(scene: Scene, rng: Random, rows: int = 2, columns: int = 2) 
 
 @cache
 def pose(name: str, style: str) -> Tensor:
-    """A sprite in its own corner of a cell: [colours and opacity, CELL, CELL]."""
+    """Return a sprite in the corner of a cell that it always takes, as [colours and opacity, CELL, CELL]."""
     colours, opaque = sprite(name)
     gap = CELL - SIZE
     top, left = (gap * side for side in divmod(list(THINGS).index(name) % 4, 2))
@@ -66,7 +67,7 @@ def pose(name: str, style: str) -> Tensor:
 
 
 def paint(scene: Scene, background: Tensor, rng: Random) -> Tensor:
-    """The scene's things on a background, each in a cell of its own."""
+    """Paint the scene's things on a background, each in a cell of its own."""
     if scene.close_up:
         colours, opaque = sprite(scene.things[0])
         return torch.where(close_up(opaque), close_up(styled(colours, scene.style)), background)

@@ -94,7 +94,7 @@ _ROWS = {
 
 @cache
 def sprite(name: str) -> tuple[Tensor, Tensor]:
-    """Colours [3, 12, 12] in 0..1, and which pixels are opaque [12, 12]."""
+    """Return a thing's colours [3, 12, 12] in 0..1, and which pixels are opaque [12, 12]."""
     rows = _ROWS[name]
     colours = torch.tensor([[_PALETTE.get(dot, (0, 0, 0)) for dot in row] for row in rows]) / 255
     return colours.permute(2, 0, 1), torch.tensor([[dot != "." for dot in row] for row in rows])

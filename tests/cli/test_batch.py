@@ -1,8 +1,10 @@
 """`erasure batch` against real servers."""
 
+import hashlib
 import json
 import re
 import select
+import shutil
 import signal
 import socket
 import socketserver
@@ -18,7 +20,7 @@ import pytest
 from PIL import Image
 
 from erasure.cli.graph import Graph
-from erasure.cli.launch import launch
+from erasure.cli.launch import PACK_NAME, launch
 from erasure.cli.studio import Studio, read_picture
 
 ROOT = Path(__file__).parents[2]
@@ -165,7 +167,7 @@ def test_a_server_that_lacks_a_node_does_not_fail_the_batch(comfyui, server, bat
 
 
 @pytest.mark.full
-def test_ray_finishes_on_one_node_when_the_other_is_killed(comfyui, home, batch, monkeypatch):
+def test_ray_finishes_on_one_node_when_the_other_is_killed(comfyui, server, home, batch, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray to the loopback
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     from ray.cluster_utils import Cluster
@@ -175,7 +177,12 @@ def test_ray_finishes_on_one_node_when_the_other_is_killed(comfyui, home, batch,
     try:
         doomed = cluster.add_node(**node, node_ip_address="127.0.0.1")
         more = ("--ray", cluster.address, "--comfyui", comfyui, "--comfyui-args", f"--base-directory '{home}'")
-        process = batch.write(100, 0.3).run(more=more, wait=False)
+        shutil.copytree(server.home / "custom_nodes" / PACK_NAME, home / "custom_nodes" / PACK_NAME)
+        (home / "input").mkdir()
+        (home / "input" / "list.csv").write_text("name,kind\nowl,object")
+        graph = Graph(json.loads((batch.write(100, 0.3).folder / "workflow.json").read_text()))
+        graph.add("ErasureConceptTable", file="list.csv")
+        process = batch.save(graph, (batch.folder / "rows.csv").read_text()).run(more=more, wait=False)
 
         def actors():
             lines = (batch.out / "manifest.jsonl").read_text().splitlines()[1:-1]
@@ -190,5 +197,7 @@ def test_ray_finishes_on_one_node_when_the_other_is_killed(comfyui, home, batch,
     finally:
         cluster.shutdown()
     batch.assert_whole()
+    last = json.loads((batch.out / "manifest.jsonl").read_text().splitlines()[-1])
+    assert last["sources"] == {"input/list.csv": hashlib.sha256(b"name,kind\nowl,object").hexdigest()}
     time.sleep(5)
     assert not [one for one in psutil.process_iter(["cmdline"]) if str(home) in (one.info["cmdline"] or ())]

@@ -119,3 +119,10 @@ def test_a_header_reaches_the_server_and_shows_nowhere(gateway, batch, monkeypat
 def test_a_mistyped_header_is_not_quoted(server, batch, words):
     done = batch.write(1).run(server.client.url, more=("--header", *words))
     assert (done.returncode != 0, "--header" in done.stderr, "s3cret" in done.stderr) == (True, True, False)
+
+
+def test_a_heading_that_the_console_cannot_print_stops_nothing(server, batch, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (batch.write(1).folder / "rows.csv").write_text(f"ProbeWork.text,Größe\n{batch.rows[0]},1", encoding="utf-8")
+    assert "Not used: 'gr\\xf6sse'" in batch.run(server.client.url).stdout
+    batch.assert_whole()

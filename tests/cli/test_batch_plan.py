@@ -114,6 +114,7 @@ def two_prompts():
         (simple, "a fox,3\n", "no header row"),
         (simple, "Description,Seed\na wolf,1", "'description' sets nothing.*workflow's own prompt"),
         (simple, "Promt,Seed\na wolf,1", "'promt' sets nothing.*Call it 'prompt'"),
+        (simple, "prompt,seed\na,1\nb,2\nTotal,3", "line 4: 'Total' looks like a spreadsheet's sum"),
         (simple, "prompt,sead\na wolf,1", "'sead' sets nothing.*Call it 'seed'"),
         (simple, "a duck,1\nprompt,seed\nthe wolf,2", "line 1: 'a duck, 1' could be a row"),
         (simple, "prompt,steps,cfg\na,3,1", "(?s)'cfg' names no input.*'steps' names no input"),

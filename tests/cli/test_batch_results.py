@@ -98,6 +98,21 @@ def test_a_row_that_an_audit_withheld_says_so_has_no_image_and_is_not_drawn_agai
     assert (batch.out / "manifest.jsonl").read_bytes() == journal
 
 
+def test_a_row_of_which_an_audit_withheld_one_image_delivers_the_other_and_says_so(server, studio, batch):
+    wolf, dog = (
+        studio.decode(studio.sample(studio.encode(f"a {name} at night"), steps=12)) for name in ("wolf", "dog")
+    )
+    both = studio.add("ImageBatch", image1=wolf, image2=dog)
+    audit = studio.add("ErasureAudit", after=both, judge=studio.add("ErasureSandboxJudge"), names="wolf")
+    studio.add("PreviewImage", images=both)
+    studio.add("PreviewImage", images=audit(1))
+    done = batch.save(studio, "seed\n0").run(server.client.url)
+    (row,) = batch.table()
+    assert (row["status"], row["withheld"]) == ("done", "ErasureAudit: 1 of 2 withheld (wolf: present)")
+    assert [read_picture(Image.open(path)).verdict("wolf") for path in batch.out.glob("images/*")] == ["absent"]
+    assert "0 withheld (and some images of 1 done rows)" in done.stdout
+
+
 def erasing(studio, folder):
     studio.picture(studio.sample(studio.map_route(studio.encode("x"), studio.mappers(f"{folder}/")), steps=12))
     return studio

@@ -16,6 +16,7 @@ from .workflow import Workflow
 MAX_ROWS = 2_000_000
 _MAX_BYTES = 1 << 30
 _JSON_LINES = (".jsonl", ".ndjson")
+_SUM_LABEL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _SYNONYMS = {"prompts": PROMPT, "seeds": SEED, "evaluation_seed": SEED}
 
 
@@ -39,6 +40,12 @@ def _table_kind(workflow: Workflow) -> TableKind:
     return TableKind(_MAX_BYTES, MAX_ROWS, count_headings, _could_be_row, "prompt and seed", prose=True)
 
 
+def _without_empty_mark(cell: object) -> object:
+    if isinstance(cell, str) and (cell.isspace() or tables.is_empty_mark(cell.strip())):
+        return ""
+    return cell
+
+
 def _read_json_lines(path: Path) -> Table:
     table = Table(path)
     for number, line in sheets.text_lines(path, _MAX_BYTES):
@@ -46,7 +53,7 @@ def _read_json_lines(path: Path) -> Table:
             cells = parse_json(line)
             if not isinstance(cells, dict):
                 raise ValueError("it is another kind of value")
-            table.rows.append(Row(f"line {number}", cells))
+            table.rows.append(Row(f"line {number}", {key: _without_empty_mark(cell) for key, cell in cells.items()}))
         except ValueError as error:
             table.errors.append(f'line {number} is not one JSON object, such as {{"prompt": ""}} ({error}).')
         tables.require_at_most(MAX_ROWS, table)
@@ -56,7 +63,7 @@ def _read_json_lines(path: Path) -> Table:
 def _read_prompt_list(path: Path) -> Table:
     table = Table(path)
     for number, line in sheets.text_lines(path, _MAX_BYTES):
-        table.rows.append(Row(f"line {number}", {PROMPT: "" if tables.is_empty_mark(line) else line}))
+        table.rows.append(Row(f"line {number}", {PROMPT: _without_empty_mark(line)}))
         tables.require_at_most(MAX_ROWS, table)
     return table
 
@@ -91,6 +98,9 @@ def read_rows(path: Path, workflow: Workflow) -> Table:
         if len(table.rows[index].cells) < len(cells):
             table.errors.append(f"{place}: two of the columns {', '.join(map(repr, cells))} mean the same. Remove one.")
             break
+    for place, cells in table.rows[-1:]:
+        if len(cells) > 1 and _SUM_LABEL.fullmatch(str(cells.get(PROMPT))):
+            table.errors.append(f"{place}: {cells[PROMPT]!r} looks like a spreadsheet's sum, and no prompt. Remove it.")
     table.raise_errors()
     if not table.rows:
         raise ErasureError(f"{path.name} has no rows.")

@@ -136,7 +136,7 @@ class Servers:
 
     @cached_property
     def _clients(self) -> list[Client]:
-        """A client for each server that answers. The user is told of the others."""
+        """Return a client for each server that answers, and tell the user of the others."""
         found, faults = [], []
         for url in dict.fromkeys((url if "://" in url else f"http://{url}").rstrip("/") for url in self.urls):
             try:
@@ -154,7 +154,16 @@ class Servers:
         return found
 
     def snapshot(self, sources: Sequence[str]) -> Snapshot:
-        return Snapshot({client.name: fetch_digests(client, sources) for client in self._clients})
+        by_server = {}
+        for client in list(self._clients):
+            try:
+                by_server[client.name] = fetch_digests(client, sources)
+            except ServerError as error:
+                if len(self._clients) == 1:
+                    raise
+                self._clients.remove(client)
+                tqdm.write(f"{error} Going on without it.")
+        return Snapshot(by_server)
 
     def run_everywhere(self, workflow: Workflow) -> None:
         for client in self._clients:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel, StringConstraints, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...concepts.concept import tidy
 from ...reporting.errors import ErasureError
@@ -27,7 +27,7 @@ class Scene(NamedTuple):
 
 
 class _Entry(BaseModel):
-    prompt: Annotated[str, StringConstraints(strip_whitespace=True)]
+    prompt: str
     nouns: list[str]
 
 
@@ -48,7 +48,9 @@ def read_scenes(path: Path) -> list[tuple[tuple[str, ...], Scene]]:
     scenes = []
     for key, entries in combinations.items():
         names = tuple(tidy(key).split(JOIN))
-        scenes += [(names, Scene(entry.prompt, tuple(filter(None, map(tidy, entry.nouns))))) for entry in entries]
+        for entry in entries:
+            prompt = entry.prompt.replace("\xa0", " ").strip()  # the seeds follow from it, to the letter
+            scenes.append((names, Scene(prompt, tuple(filter(None, map(tidy, entry.nouns))))))
     return scenes
 
 
