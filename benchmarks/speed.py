@@ -29,9 +29,11 @@ from erasure.library.files import Record
 from erasure.maproute.rewriting import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing
-from erasure.mosaic.recipes import text_stream
-from erasure.mosaic.sampling import MosaicSettings
+from erasure.mosaic.recipe import text_attention_lora
+from erasure.mosaic.report import report
+from erasure.mosaic.settings import MosaicSettings
 from erasure.reporting.progress import quiet
+from erasure.routing.probes import LinearProbe
 from erasure.sandbox import models
 from nodes import CLIPTextEncode, KSampler
 
@@ -47,7 +49,8 @@ def library(model: Any, clip: Any, mappers: list, side: int) -> list[Lora]:
     flux, width, loras = HostFlux(model, clip), model.model.diffusion_model.hidden_size, []
     for index in range(50):
         mapper = mappers[min(index, len(mappers) - 1)]
-        tensors = {key: torch.randn_like(value) / 50 for key, value in text_stream(flux, "qkv", 8, index)[0].items()}
+        initial = text_attention_lora(flux, "qkv", 8, index)
+        tensors = {key: torch.randn_like(value) / 50 for key, value in initial.weights.items()}
         record = Record(
             "LoRA",
             replace(mapper.concept, name=f"{mapper.concept.name} {index}"),
@@ -55,8 +58,8 @@ def library(model: Any, clip: Any, mappers: list, side: int) -> list[Lora]:
             {},
             {},
         )
-        reading = torch.cat([torch.zeros(width), torch.tensor([float(index >= 48)])])
-        loras.append(Lora(f"{index}", tensors, 1.0, record, Routing(replace(mapper.router), reading, 1e9)))
+        probe = LinearProbe(torch.zeros(width), bias=1.0 if index >= 48 else 0.0, threshold=0.5)
+        loras.append(Lora(f"{index}", tensors, 1.0, record, Routing(replace(mapper.router), probe, 1e9)))
     return loras
 
 
@@ -96,9 +99,9 @@ def main() -> None:
             inputs |= {"positive": text, "negative": prompt(0), "latent_image": latent}
             if not loaded:
                 KSampler().sample(patched, **inputs)
-            elif len(
-                mosaic.sample(model, loras[:loaded], [], MosaicSettings(mode), inputs)[2].report()["erased"]
-            ) != count * (not mapped):
+                return
+            _, _, run = mosaic.sample(model, loras[:loaded], [], MosaicSettings(mode), inputs)
+            if len(report(run)["erased"]) != (0 if mapped else count):
                 raise RuntimeError("The routers chose other branches than this row is about.")
 
         return job
@@ -120,12 +123,12 @@ def main() -> None:
     }
     peaks = {}
     for label, job in jobs.items():
-        job(1)
+        job(2)
         peaks[label] = model.model_size() + peak_above_weights(lambda: job(2))  # noqa: B023
     heading(f"{side} px, 28 steps, width {sizes['hidden_size']}", "Seconds", "Time", "Peak memory")
     plain = seconds(jobs["KSampler"])
     for label, job in jobs.items():
-        job(1)
+        job(2)
         taken = seconds(job)
         row(label, f"{taken:.1f}", f"{taken / plain:.2f}x", f"{peaks[label] / peaks['KSampler']:.3f}x")
 

@@ -18,8 +18,9 @@ from erasure.host import sandbox
 from erasure.host.encoder import cached_encoder
 from erasure.host.training import HostFlux
 from erasure.mosaic import probing
-from erasure.mosaic.recipes import text_stream
-from erasure.mosaic.training import LoraSettings, train_loras
+from erasure.mosaic.recipe import text_attention_lora
+from erasure.mosaic.settings import LoraSettings
+from erasure.mosaic.training import train_loras
 from erasure.reporting.progress import quiet
 from erasure.sandbox import models
 
@@ -98,7 +99,7 @@ def one_step(double: int, single: int) -> torch.Tensor:
     flux, prompt = HostFlux(model, None), {"cond": torch.randn(1, 256, 4096), "pooled_output": torch.randn(1, 768)}
     with flux.loaded():
         x, sigma = probing.noise(flux.latent_shape(512, 512)), torch.tensor(0.8)
-        weights = text_stream(flux, "qkv", LoraSettings.rank, 0)[0]
+        weights = text_attention_lora(flux, "qkv", LoraSettings.rank, 0).weights
         weights |= {
             "transformer.context_embedder.lora_A.weight": torch.randn(8, 4096),
             "transformer.context_embedder.lora_B.weight": torch.zeros(3072, 8),
@@ -106,7 +107,7 @@ def one_step(double: int, single: int) -> torch.Tensor:
         weights = {key: value.to(flux.device).requires_grad_() for key, value in weights.items()}
 
         def learn() -> None:
-            with flux.wearing(weights), torch.enable_grad():
+            with flux.with_lora(weights), torch.enable_grad():
                 flux.velocity(x, sigma, prompt).square().mean().backward()
             next(iter(weights.values())).grad.cpu()  # waits for the GPU
 

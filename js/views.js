@@ -28,11 +28,17 @@ function routing(output) {
   ];
 }
 
+// A picture of each image's masks, a slider through the steps, and a legend that says why each concept was chosen.
 function masks({ legend, frames }, why = {}) {
   if (!frames.length) return null;
   const pictures = frames[0].pngs.map(() => Object.assign(element("img", "masks"), { alt: "Each branch's mask" }));
   const [slider, label] = [element("input", "slider"), faint("")];
-  Object.assign(slider, { type: "range", ariaLabel: "Step", max: frames.length - 1, value: frames.length >> 2 });
+  Object.assign(slider, {
+    type: "range",
+    ariaLabel: "Step",
+    max: frames.length - 1,
+    value: Math.floor(frames.length / 4),
+  });
   const show = () => {
     const { pngs, step } = frames[slider.value];
     for (const [index, png] of pngs.entries()) pictures[index].src = `data:image/png;base64,${png}`;
@@ -50,12 +56,23 @@ function masks({ legend, frames }, why = {}) {
   return [stage, line(frames.length > 1 && slider, label), some(legend, MOST_LINES, key)];
 }
 
+// One run of a sampler: what it erased, what it only suspected, and its masks.
+function mosaicRun({ erased, suspected = [], loaded, mode, why }, pictures) {
+  let summary = `None of the ${loaded} loaded was found in this prompt`;
+  if (erased.length) summary = `Erased ${erased.length} of ${loaded} loaded, ${mode} mode`;
+  else if (suspected.length) summary = `Erased none of the ${loaded} loaded`;
+  const warning = (concept) => line(name(concept), mark(false, "not erased"), faint(why[concept]));
+  return [heading(summary), some(suspected, MOST_LINES, warning), masks(pictures, why)];
+}
+
+// Mosaic Erase has a report for each run of each sampler that used its model.
 function mosaic(output) {
-  const { erased, loaded, mode, why } = report(output);
-  const summary = erased.length
-    ? `Erased ${erased.length} of ${loaded} loaded, ${mode}`
-    : `None of the ${loaded} loaded is in this prompt`;
-  return [heading(summary), masks(output.masks[0], why)];
+  const runs = output.report.length;
+  const run = (text, index) => [
+    runs > 1 && line(faint(`Run ${index + 1} of ${runs}${output.sampler ? `, node ${output.sampler[index]}` : ""}`)),
+    mosaicRun(JSON.parse(text), output.masks[index]),
+  ];
+  return some(output.report, MOST_LINES, run);
 }
 
 function duration(seconds) {

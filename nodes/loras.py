@@ -5,23 +5,29 @@ from typing import Any
 
 from comfy_api.latest import io
 
+from ..erasure.baselines.merges import METHODS
+from ..erasure.baselines.paper_lora import PAPER_LORA, PaperRecipe
 from ..erasure.concepts.concept import Concept
 from ..erasure.host import folders, merges
 from ..erasure.host.encoder import cached_encoder
 from ..erasure.host.progress import progress_bar
 from ..erasure.host.training import HostFlux
-from ..erasure.mosaic.lora import MAX_SIDE, Lora, read_lora
-from ..erasure.mosaic.merges import METHODS
-from ..erasure.mosaic.recipes import RECIPES, AsPublished
-from ..erasure.mosaic.training import LoraSettings, train_loras
+from ..erasure.mosaic.lora import MAX_SIDE, MIN_SIDE, Lora, read_lora
+from ..erasure.mosaic.recipe import MakeRecipe
+from ..erasure.mosaic.scene_recipe import SceneRecipe
+from ..erasure.mosaic.settings import LoraSettings
+from ..erasure.mosaic.training import train_loras
+from ..erasure.reporting.errors import ErasureError
 from . import sockets
 from .library import LoaderNode, TrainingNode
 from .sockets import CATEGORY, Loras
 
+_RECIPES: dict[str, MakeRecipe] = {"scenes": SceneRecipe, "paper": PaperRecipe}
+
 
 def _side(name: str, default: int) -> io.Input:
     tooltip = f"The {name} of the training images. Smaller ones train faster, in less memory."
-    return io.Int.Input(name, default=default, min=64, max=MAX_SIDE, step=16, tooltip=tooltip)
+    return io.Int.Input(name, default=default, min=MIN_SIDE, max=MAX_SIDE, step=16, tooltip=tooltip)
 
 
 class ErasureTrainLoras(TrainingNode):
@@ -62,10 +68,10 @@ class ErasureTrainLoras(TrainingNode):
                 sockets.seed_input(LoraSettings.seed),
                 io.Combo.Input(
                     "recipe",
-                    options=list(RECIPES),
+                    options=list(_RECIPES),
                     optional=True,
                     advanced=True,
-                    tooltip=f"paper: the published losses, for comparison. The authors take {AsPublished.STEPS} steps.",
+                    tooltip=f"paper: the published losses, for comparison. The authors take {PAPER_LORA.steps} steps.",
                 ),
                 io.Boolean.Input(
                     "checkpointing",
@@ -86,7 +92,10 @@ class ErasureTrainLoras(TrainingNode):
         cls, model: Any, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = LoraSettings.seed,
         checkpointing: bool = True, **settings: Any,
     ) -> io.NodeOutput:  # fmt: skip
-        path, chosen = folders.training_folder(cls.KIND, folder), LoraSettings(seed=variation, **settings)
+        chosen = LoraSettings(seed=variation, **settings)
+        if chosen.recipe not in _RECIPES:  # the host checks a widget's value, but not one that comes by a link
+            raise ErasureError(f"recipe must be one of {', '.join(_RECIPES)}.")
+        path = folders.training_folder(cls.KIND, folder)
         loras, report = train_loras(
             concepts,
             HostFlux(model, clip, checkpointing),
@@ -94,6 +103,7 @@ class ErasureTrainLoras(TrainingNode):
             path,
             chosen,
             progress_bar(cls.hidden.unique_id),
+            _RECIPES[chosen.recipe],
         )
         return sockets.with_report(loras, report=report)
 
@@ -115,10 +125,10 @@ class ErasureLoraLoader(LoaderNode):
                 io.Float.Input(
                     "strength",
                     default=Lora.strength,
-                    min=0.01,
+                    min=-10.0,
                     max=10.0,
                     step=0.01,
-                    tooltip="Scales the LoRAs. Below 1, a concept may show through.",
+                    tooltip="Below 1, a concept may show through. Below 0 is for a LoRA that draws its concept.",
                 ),
                 Loras.Input("loras", optional=True, tooltip="LoRAs to add these to."),
                 cls.only_input(),

@@ -11,7 +11,9 @@ from ..erasure.host import history, mosaic
 from ..erasure.maproute.mapper import Mapper
 from ..erasure.mosaic.blend import MASKS
 from ..erasure.mosaic.lora import Lora
-from ..erasure.mosaic.sampling import BRANCHES, MODES, MosaicSettings, Run
+from ..erasure.mosaic.report import report
+from ..erasure.mosaic.sampling import Run
+from ..erasure.mosaic.settings import BRANCHES, MODES, MosaicSettings
 from . import sockets
 from .sockets import CATEGORY, Loras, Mappers, Traces
 
@@ -35,7 +37,9 @@ def _mosaic_inputs() -> list[io.Input]:
         Loras.Input("loras", optional=True, tooltip="Erasure LoRAs. Connect these, Mappers, or both."),
         Mappers.Input("mappers", optional=True, tooltip="A Mapper's branch sees the prompt with its concept replaced."),
         _choice(
-            "mode", MODES, "exact: the published rule, with a pass for each concept. fast: one branch for them all."
+            "mode",
+            MODES,
+            "fast: one branch erases all concepts. exact: the paper's rule, which is slower and misses more.",
         ),
         _choice(
             "branches",
@@ -51,7 +55,8 @@ def _mosaic_inputs() -> list[io.Input]:
 
 
 def _ui(run: Run) -> dict[str, list[Any]]:
-    return {sockets.REPORT: [sockets.report_text(run.report())], "masks": [run.trace.pictures()]}
+    """Return a run's UI output: its report, and the pictures of its masks."""
+    return {sockets.REPORT: [sockets.report_text(report(run))], "masks": [run.trace.pictures()]}
 
 
 class ErasureMosaicSampler(io.ComfyNode):
@@ -93,7 +98,8 @@ class ErasureMosaicSampler(io.ComfyNode):
                     tooltip="For each image and branch: the share of blended steps in which a pixel was its own."
                 ),
                 sockets.report_output(
-                    "`erased` names the concepts that were acted on; `branches` gives the masks' order."
+                    "`erased` names the concepts for which the image was changed, and `suspected` those that were only "
+                    "noticed. `branches` gives the masks' order."
                 ),
                 Traces.Output("trace", display_name="trace", tooltip="The masks of every step, for the audit."),
             ],
@@ -107,7 +113,7 @@ class ErasureMosaicSampler(io.ComfyNode):
         chosen = MosaicSettings(**settings)
         latent, masks, run = mosaic.sample(model, loras, mappers, chosen, inputs, cls.hidden.unique_id)
         ui = _ui(run)
-        return io.NodeOutput(latent, masks, *ui[sockets.REPORT], run.trace, ui=ui)
+        return io.NodeOutput(latent, masks, ui[sockets.REPORT][0], run.trace, ui=ui)
 
 
 class ErasureMosaic(io.ComfyNode):
@@ -119,6 +125,7 @@ class ErasureMosaic(io.ComfyNode):
             category=CATEGORY,
             description="Patches a FLUX so that any sampler erases each concept only where it is being drawn.",
             search_aliases=["erase concept", "remove character", "masked erasure", "model patch"],
+            not_idempotent=True,  # puts the node's id into the cache key, so that no cached MODEL has an outdated one
             inputs=[io.Model.Input("model", tooltip="A FLUX model."), *_mosaic_inputs()],
             outputs=[io.Model.Output(tooltip="The model, erasing as it samples.")],
             hidden=[io.Hidden.unique_id],

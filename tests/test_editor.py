@@ -152,7 +152,7 @@ def assert_panels(page):
     expect(panel(page, "ErasureMapRoute")).to_contain_text(
         re.compile(r"Erased 1 of 2 loadedCaptain Nova0\.\d\d / 0\.\d\d")
     )
-    expect(panel(page, "ErasureMosaicSampler")).to_contain_text(re.compile("Erased 2 of 3.*fire trucknamed.*wolfnamed"))
+    expect(panel(page, "ErasureMosaicSampler")).to_contain_text(re.compile("Erased 2 of 3.*fire truck, wolfnamed"))
     expect(panel(page, "ErasureLoraLoader")).to_contain_text(re.compile(r"3 concepts.*wolfFlux, l\+t5xxl"))
     expect(panel(page, "ErasureAudit")).to_contain_text(re.compile(r"\d of 2 passedImage 1.*Captain Nova"))
 
@@ -173,8 +173,8 @@ def test_panels_show_a_run_and_survive_a_cached_one_and_a_tab_switch(mappers, lo
     assert bool(page.locator("[data-node-id] .erasure-panel").count()) == nodes_2
     sampler = panel(page, "ErasureMosaicSampler")
     first = sampler.locator("img").first.get_attribute("src")
-    sampler.locator("input").evaluate("one => { one.value = 7; one.dispatchEvent(new Event('input')) }")
-    expect(sampler).to_contain_text("step 8")
+    sampler.locator("input").evaluate("one => { one.value = 2; one.dispatchEvent(new Event('input')) }")
+    expect(sampler).to_contain_text("step 3")
     assert sampler.locator("img").first.get_attribute("src") != first
     assert sampler.locator("img").first.evaluate("async one => (await one.decode(), one.naturalWidth)") == 8
 
@@ -206,8 +206,20 @@ def test_masks_show_while_another_sampler_runs_the_patch(loras, page, studio):
     studio.picture(studio.sample(studio.encode(PROMPT), model=model, latent_image=studio.canvas(2), steps=60))
     load(page, studio)
     page.evaluate("void app.queuePrompt(0, 1)")
-    expect(panel(page, "ErasureMosaic")).to_contain_text(re.compile(r"^Erasingstep \d+fire truckwolf"))
+    expect(panel(page, "ErasureMosaic")).to_contain_text(re.compile(r"^Erasingstep \d+fire truck, wolf"))
     expect(panel(page, "ErasureMosaic")).to_contain_text("Erased 2 of 3")
+
+
+def test_the_patchs_panel_shows_every_samplers_report_from_the_cache_too(loras, page, studio):
+    model = studio.add("ErasureMosaic", model=studio.model, loras=studio.loras("trained/"))
+    for prompt in (PROMPT, "a cactus"):
+        studio.picture(studio.sample(studio.encode(prompt), model=model, steps=2))
+    for _ in range(2):
+        load(page, studio)
+        assert run(page) == "execution_success"
+        expect(panel(page, "ErasureMosaic")).to_contain_text(
+            re.compile("Run 1 of 2.*Erased 2 of 3.*Run 2 of 2.*None of")
+        )
 
 
 def test_training_is_shown_as_text_while_it_runs_and_its_file_is_offered_at_once(page, studio, fresh):

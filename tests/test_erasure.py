@@ -10,7 +10,7 @@ from erasure.sandbox.vocabulary import CONCEPTS
 
 METHODS = {
     "MapRoute": lambda studio, prompt: {"positive": studio.map_route(prompt, studio.mappers("trained"))},
-    "Mosaic exact": lambda studio, prompt: {"loras": studio.loras("trained")},
+    "Mosaic exact": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "exact"},
     "Mosaic fast": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "fast"},
     "Mosaic with Mappers": lambda studio, prompt: {"mappers": studio.mappers("trained")},
 }

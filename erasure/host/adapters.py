@@ -1,4 +1,4 @@
-"""LoRAs on the host's layers, switched for each pass and each row, without touching a weight."""
+"""LoRAs on the host's layers, switched for each pass and each batch item, without touching a weight."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,50 +8,74 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..mosaic.lora import Delta
+from .layers import LayerChange
 from .overrides import around_forward
 
 
+def _on_device(change: LayerChange, device: torch.device, dtype: torch.dtype) -> LayerChange:
+    """Move a low-rank change. Other patches can be as large as the model, so the host fetches them for each use."""
+    if isinstance(change, Delta):
+        return replace(change, down=change.down.to(device, dtype), up=change.up.to(device, dtype))
+    return change
+
+
 class Adapter:
-    """One LoRA's deltas on a device. `gate` says, row by row, whether they act.
+    """One LoRA's changes to the model's layers, ready for one device."""
 
-    The switch is a tensor because the host's compile node drops the guards that would notice a Python flag.
-    """
-
-    def __init__(self, deltas: Sequence[Delta], device: torch.device, dtype: torch.dtype) -> None:
-        self.deltas = [replace(one, down=one.down.to(device, dtype), up=one.up.to(device, dtype)) for one in deltas]
+    def __init__(self, changes: Sequence[LayerChange], device: torch.device, dtype: torch.dtype) -> None:
+        self.changes = [_on_device(change, device, dtype) for change in changes]
         self.gate = torch.ones(1, device=device)
-        self.ran = torch.zeros(len(deltas), device=device)
+        """For each batch item, 1 if the LoRA acts on it and else 0.
 
-    def add(self, index: int, inputs: Tensor, outputs: Tensor) -> None:
-        delta = self.deltas[index]
+        It is a tensor because the host's compile node drops the guards that would notice a Python flag.
+        """
+        self.uses = torch.zeros(len(changes), device=device)
+        """For each change, how many batch items it has acted on."""
+
+    def add(
+        self, index: int, module: nn.Module, forward: Callable[..., Tensor], inputs: Tensor, outputs: Tensor
+    ) -> None:
+        """Add one change to a layer's `outputs` [batch, ..., width], in place. `forward` is the layer's own."""
+        change = self.changes[index]
         # With some Kontext references, the modulation layers see the batch twice over.
         gate = self.gate.repeat(len(inputs) // len(self.gate)).view(-1, *[1] * (inputs.ndim - 1))
-        low = inputs.to(delta.down.dtype) @ delta.down.T * (gate * delta.scale).to(delta.down.dtype)
-        outputs[..., delta.start : delta.start + len(delta.up)] += (low @ delta.up.T).to(outputs.dtype)
-        self.ran[index] += self.gate.sum()
+        if isinstance(change, Delta):
+            dtype = change.down.dtype
+            low_rank = inputs.to(dtype) @ change.down.T * (gate * change.scale).to(dtype)
+            outputs[..., change.start : change.start + len(change.up)] += (low_rank @ change.up.T).to(outputs.dtype)
+        elif gate.any():  # such a patch costs as much as the layer does, so the base pass skips it
+            outputs += (change.output_change(module, forward, inputs) * gate).to(outputs.dtype)
+        self.uses[index] += self.gate.sum()
 
 
 def _forward(
-    parts: Sequence[tuple[Adapter, int]], forward: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: Any
+    module: nn.Module,
+    changes: Sequence[tuple[Adapter, int]],
+    forward: Callable[..., Tensor],
+    x: Tensor,
+    *args: Any,
+    **kwargs: Any,
 ) -> Tensor:
     outputs = forward(x, *args, **kwargs)
     if torch.is_grad_enabled():
         outputs = outputs.clone()  # a quantised layer's output may not be changed in place under autograd
-    for adapter, index in parts:
-        adapter.add(index, x, outputs)
+    for adapter, index in changes:
+        adapter.add(index, module, forward, x, outputs)
     return outputs
 
 
 @contextmanager
 def attached(model: Any, adapters: Iterable[Adapter]) -> Iterator[None]:
+    """Let the adapters act on the model's layers, for the length of the block."""
     by_layer = defaultdict(list)
     for adapter in adapters:
-        for index, delta in enumerate(adapter.deltas):
-            by_layer[delta.layer].append((adapter, index))
+        for index, change in enumerate(adapter.changes):
+            by_layer[change.layer].append((adapter, index))
     with ExitStack() as stack:
-        for layer, parts in by_layer.items():
-            stack.enter_context(around_forward(model.get_submodule(layer), partial(_forward, parts)))
+        for layer, changes in by_layer.items():
+            module = model.get_submodule(layer)
+            stack.enter_context(around_forward(module, partial(_forward, module, changes)))
         yield

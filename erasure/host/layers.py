@@ -1,21 +1,28 @@
-"""Which of a FLUX's layers a LoRA changes, by the host's own naming rules."""
+"""Which of a model's layers a LoRA file changes, and how, by the rules of the host's own LoRA loader."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import comfy.lora
 import comfy.lora_convert
 import comfy.model_base
 from comfy.weight_adapter import LoRAAdapter
+from torch import Tensor
 
 from ..mosaic.lora import Delta, Lora
 from ..reporting.errors import ErasureError
+from .weight_patches import WeightPatch, parameter_shape, split_target
 
-_DELTAS: WeakKeyDictionary[Any, WeakKeyDictionary[Lora, list[Delta]]] = WeakKeyDictionary()
+LayerChange = Delta | WeightPatch
+
+_TEXT_ENCODER_PREFIXES = ("lora_te", "lora_prior_te", "text_encoder")
+_CHANGES: WeakKeyDictionary[Any, WeakKeyDictionary[Lora, list[LayerChange]]] = WeakKeyDictionary()
 
 
 def require_flux(model: Any) -> None:
+    """Refuse a MODEL that is not of the FLUX family."""
     if not isinstance(model.model, comfy.model_base.Flux) or not hasattr(model.model.diffusion_model, "img_in"):
         raise ErasureError(
             f"Mosaic and its LoRAs need a FLUX model, and this is {type(model.model).__name__}. "
@@ -23,81 +30,138 @@ def require_flux(model: Any) -> None:
         )
 
 
+class LinearSlice(NamedTuple):
+    """Some of a linear layer's outputs. The host fuses layers that other libraries keep apart, such as q, k and v."""
+
+    layer: str
+    start: int
+    outputs: int
+    inputs: int
+
+
+def _is_plain_lora(patch: Any) -> bool:
+    """Return whether the patch has only an up matrix, a down matrix and perhaps an alpha."""
+    return isinstance(patch, LoRAAdapter) and all(part is None for part in patch.weights[3:])
+
+
+def _used_keys(tensors: Mapping[str, Tensor], patches: Sequence[Any]) -> set[str]:
+    """Return the keys of the tensors that went into the patches."""
+    used: set[str] = set()
+    whole_tensors = set()
+    for patch in patches:
+        if isinstance(patch, tuple):  # a kind and its tensors, without their keys
+            whole_tensors.add(id(patch[1][0]))
+        else:
+            used |= patch.loaded_keys
+    return used | {key for key, tensor in tensors.items() if id(tensor) in whole_tensors}
+
+
 class Layers:
-    """A model's linear layers, under every name that the host's own LoRA loader knows them by."""
+    """A model's layers, under every name that the host's own LoRA loader knows them by."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
         self._targets = comfy.lora.model_lora_keys_unet(model, {})
         self._targets |= {key.removeprefix("diffusion_model."): one for key, one in self._targets.items()}
 
-    def shape(self, target: Any) -> tuple[str, int, int, int] | None:
-        """The layer, the first output, and the numbers of outputs and inputs. None for anything else."""
-        key, *rest = target if isinstance(target, tuple) else (target,)
-        name = key.removesuffix(".weight")
+    def _parameter(self, target: Any) -> tuple[str, str, tuple[int, ...] | None]:
+        """Return the layer's name, the parameter's name and its shape. The shape is None if it cannot be patched."""
+        layer, _, parameter = split_target(target)[0].rpartition(".")
         try:
-            layer = self._model.get_submodule(name)
-            outputs, inputs = layer.out_features, layer.in_features
+            return layer, parameter, parameter_shape(self._model.get_submodule(layer), parameter)
         except AttributeError:
-            return None
-        if not rest or rest[0] is None:
-            return name, 0, outputs, inputs
-        if rest[0][0] != 0:
-            return None
-        return name, rest[0][1], rest[0][2], inputs
+            return layer, parameter, None
 
-    def named(self, stem: str) -> tuple[str, int, int, int] | None:
-        return self.shape(self._targets[stem]) if stem in self._targets else None
+    def _linear_slice(self, target: Any) -> LinearSlice | None:
+        layer, _, shape = self._parameter(target)
+        if shape is None or len(shape) != 2:
+            return None
+        outputs, inputs = shape
+        dimension, start, length = split_target(target)[1] or (0, 0, outputs)
+        return LinearSlice(layer, start, length, inputs) if dimension == 0 else None
 
-    def deltas(self, lora: Lora) -> list[Delta]:
-        """All of the LoRA, or an error. The host's loader only logs what it drops, and checks no shape."""
-        tensors = comfy.lora_convert.convert_lora(dict(lora.tensors))
-        stems = {key.rsplit(".", depth)[0] for key in tensors for depth in (1, 2, 3)}
-        try:
-            patches = comfy.lora.load_lora(
-                tensors, {stem: self._targets[stem] for stem in sorted(stems & self._targets.keys())}, False
+    def named(self, name: str) -> LinearSlice | None:
+        """Return the linear layer that LoRA files call by that name, if the model has it."""
+        return self._linear_slice(self._targets[name]) if name in self._targets else None
+
+    def changes(self, lora: Lora) -> list[LayerChange]:
+        """Return all that the LoRA does to the model, and refuse it if any of that cannot be applied.
+
+        The host's loader checks no shape, and only logs what it drops.
+        """
+        converted = comfy.lora_convert.convert_lora(dict(lora.tensors))
+        tensors = {key: value for key, value in converted.items() if not key.startswith(_TEXT_ENCODER_PREFIXES)}
+        patches = self._patches(lora, tensors)
+        changes = [self._change(lora, target, patch) for target, patch in patches.items()]
+        if unused := sorted(tensors.keys() - _used_keys(tensors, list(patches.values()))):
+            raise ErasureError(
+                f"{lora.source} has {len(unused)} tensors that fit no layer of this model, such as {unused[0]}. "
+                "Use a LoRA that was made for it."
             )
+        if len(tensors) < len(converted):
+            logging.warning("Mosaic applies only the model's part of %s, and not its text encoder's.", lora.source)
+        return changes
+
+    def _patches(self, lora: Lora, tensors: Mapping[str, Tensor]) -> dict[Any, Any]:
+        """Let the host read the tensors. It tries every name that it is given, so it gets only those that occur."""
+        names = {key.rsplit(".", depth)[0] for key in tensors for depth in (1, 2, 3)}
+        targets = {name: self._targets[name] for name in sorted(names & self._targets.keys())}
+        try:
+            patches = comfy.lora.load_lora(tensors, targets, False)
         except KeyError as error:
             raise ErasureError(f"{lora.source} has only half of a pair: {error} is missing. Copy it again.") from error
         if not patches:
             raise ErasureError(f"{lora.source} fits no layer of this model. Use a LoRA that was made for it.")
-        found, used = [], set()
-        for target, patch in patches.items():
-            shape = self.shape(target)
-            if (
-                shape is None
-                or not isinstance(patch, LoRAAdapter)
-                or any(part is not None for part in patch.weights[3:])
-            ):
-                raise ErasureError(
-                    f"{lora.source} changes {target} in a way that Mosaic cannot apply. Use a plain LoRA."
-                )
-            (layer, start, outputs, inputs), (up, down, alpha) = shape, patch.weights[:3]
-            if down.ndim != 2 or down.shape[1] != inputs or up.shape != (outputs, len(down)):
-                raise ErasureError(
-                    f"{lora.source} was made for another model: {layer} takes {inputs} to {outputs}, and the LoRA has "
-                    f"{tuple(down.shape)} and {tuple(up.shape)}. Train one on this model."
-                )
-            if isinstance(target, tuple) and len(target) == 3:  # diffusers has the last layer's two halves swapped
-                up = target[2](up)
-            found.append(Delta(layer, start, down, up, lora.strength * (1 if alpha is None else alpha / len(down))))
-            used |= patch.loaded_keys
-        if unused := sorted(tensors.keys() - used):
+        return patches
+
+    def _change(self, lora: Lora, target: Any, patch: Any) -> LayerChange:
+        linear = self._linear_slice(target)
+        if linear is not None and _is_plain_lora(patch):
+            return _delta(lora, linear, patch, split_target(target)[2])
+        layer, parameter, shape = self._parameter(target)
+        if shape is None:
             raise ErasureError(
-                f"{lora.source} has {len(unused)} tensors that fit no layer of this model, such as {unused[0]}. "
-                "Use a LoRA that was made for it, with no text encoder part."
+                f"{lora.source} changes {split_target(target)[0]}, which is no linear layer or norm of this model, so "
+                "Mosaic cannot apply it. Use a LoRA that was made for this model."
             )
-        return found
+        return WeightPatch(layer, parameter, shape, target, patch, lora.strength)
 
 
-def deltas_of(model: Any, loras: Sequence[Lora]) -> dict[Lora, list[Delta]]:
-    """Worked out once for each model and LoRA: a sampler node runs again for every prompt."""
-    known = _DELTAS.setdefault(model, WeakKeyDictionary())
+def _delta(lora: Lora, linear: LinearSlice, patch: Any, reorder: Any) -> Delta:
+    up, down, alpha = patch.weights[:3]
+    if down.ndim != 2 or down.shape[1] != linear.inputs or up.shape != (linear.outputs, len(down)):
+        raise ErasureError(
+            f"{lora.source} was made for another model: {linear.layer} takes {linear.inputs} to {linear.outputs}, and "
+            f"the LoRA has {tuple(down.shape)} and {tuple(up.shape)}. Train one on this model."
+        )
+    if reorder is not None:  # diffusers has the last layer's two halves swapped
+        up = reorder(up)
+    scale = 1.0 if alpha is None else alpha / len(down)
+    return Delta(linear.layer, linear.start, down, up, lora.strength * scale)
+
+
+def _has_effect(lora: Lora, change: LayerChange) -> bool:
+    """Return whether the change is not zero, and refuse a patch of the wrong shape."""
+    if isinstance(change, Delta):
+        return bool(change.scale and change.up.float().any() and change.down.float().any())
+    trial = change.trial_change()
+    if trial is None:
+        raise ErasureError(
+            f"{lora.source} was made for another model: its tensors for {change.layer} do not fit the shape "
+            f"{change.shape}. Use a LoRA that was made for this model."
+        )
+    return bool(trial.any())
+
+
+def changes_of(model: Any, loras: Sequence[Lora]) -> dict[Lora, list[LayerChange]]:
+    """Return each LoRA's checked changes. They are remembered, since a sampler node runs again for every prompt."""
+    known = _CHANGES.setdefault(model, WeakKeyDictionary())
     if new := [lora for lora in loras if lora not in known]:
         layers = Layers(model)
         for lora in new:
-            deltas = layers.deltas(lora)
-            if not any(delta.scale and delta.up.float().any() and delta.down.float().any() for delta in deltas):
+            changes = layers.changes(lora)
+            effective = [change for change in changes if _has_effect(lora, change)]
+            if not effective:
                 raise ErasureError(f"{lora.source} is all zero, so it would erase nothing. Train it again.")
-            known[lora] = deltas
+            known[lora] = changes
     return {lora: known[lora] for lora in loras}

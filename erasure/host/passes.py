@@ -1,4 +1,4 @@
-"""Single passes through the host's FLUX, outside any sampler and its patches."""
+"""Single forward passes through the host's FLUX, outside any sampler and its patches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,49 +8,59 @@ import torch
 from comfy.ldm.flux.math import apply_rope
 from torch import Tensor
 
-from ..mosaic.model import Prompt
+from ..mosaic.model import TextInputs
+from ..mosaic.probing import ProbePass
 from .overrides import around_forward
 
 
 def latent_shape(model: Any, width: int, height: int) -> tuple[int, ...]:
-    latents = model.latent_format
-    return 1, latents.latent_channels, *(side // latents.spacial_downscale_ratio for side in (height, width))
+    """Return the shape of the latent of one image of that size in pixels."""
+    scale = model.latent_format.spacial_downscale_ratio
+    return 1, model.latent_format.latent_channels, height // scale, width // scale
 
 
-def velocity(model: Any, x: Tensor, sigma: Tensor, prompt: Prompt, **options: Any) -> Tensor:
-    """On the device of `x`."""
+def velocity(model: Any, x: Tensor, sigma: Tensor, text: TextInputs, **options: Any) -> Tensor:
+    """Run the model on one noisy latent [1, C, H, W], on that latent's device. `options` are transformer options."""
     comfy.model_management.throw_exception_if_processing_interrupted()
     sigma = sigma.to(x.device).view(1)
-    conds = model.extra_conds(**prompt, cross_attn=prompt["cond"], noise=x, device=x.device)
+    conds = model.extra_conds(**text, cross_attn=text["cond"], noise=x, device=x.device)
     inputs = {key: cond.cond.to(x.device, copy=True) for key, cond in conds.items()}
-    return (x - model.apply_model(x, sigma, transformer_options=options, **inputs)) / sigma
+    denoised = model.apply_model(x, sigma, transformer_options=options, **inputs)
+    return (x - denoised) / sigma
 
 
-def look(model: Any, x: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
-    blocks, features = model.diffusion_model.double_blocks, []
+def probe_pass(model: Any, x: Tensor, text: TextInputs) -> ProbePass:
+    """Run the model on pure noise [1, C, H, W], and record the mean image token of its middle double block."""
+    blocks = model.diffusion_model.double_blocks
+    features = []
 
     def record(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        image, text = forward(*args, **kwargs)
-        features.append(image[0].float().mean(0).cpu())
-        return image, text
+        image_tokens, text_tokens = forward(*args, **kwargs)
+        features.append(image_tokens[0].float().mean(0).cpu())
+        return image_tokens, text_tokens
 
     # A compiled model would compile again for this size.
     with around_forward(blocks[(len(blocks) - 1) // 2], record), torch.compiler.set_stance("force_eager"):
-        return velocity(model, x, torch.tensor(1.0), prompt).cpu(), features[0]
+        result = velocity(model, x, torch.tensor(1.0), text)
+    return ProbePass(result.cpu(), features[0])
 
 
-def attend(model: Any, x: Tensor, sigma: Tensor, prompt: Prompt, tokens: slice) -> tuple[Tensor, Tensor]:
-    """The patch only takes note: it fires again when a checkpointed block is recomputed, and must add nothing there."""
-    last = len(model.diffusion_model.double_blocks) - 1
-    seen: list[tuple[Tensor, Tensor, Tensor, int]] = []
+def velocity_and_attention(
+    model: Any, x: Tensor, sigma: Tensor, text: TextInputs, span: slice
+) -> tuple[Tensor, Tensor]:
+    """Run the model, and compute its last double block's attention on a span of text, [heads, image tokens, span]."""
+    last_block = ("double", len(model.diffusion_model.double_blocks) - 1)
+    recorded: list[tuple[Tensor, Tensor, Tensor, int]] = []
 
-    def note(q: Tensor, k: Tensor, v: Tensor, pe: Tensor, extra_options: dict[str, Any], **_: Any) -> dict[str, Any]:
-        if not seen and (extra_options["block_type"], extra_options["block_index"]) == ("double", last):
-            seen.append((q, k, pe, extra_options["img_slice"][0]))
+    def record(q: Tensor, k: Tensor, v: Tensor, pe: Tensor, extra_options: dict[str, Any], **_: Any) -> dict[str, Any]:
+        # This fires again when a checkpointed block is recomputed, and must compute nothing there.
+        if not recorded and (extra_options["block_type"], extra_options["block_index"]) == last_block:
+            recorded.append((q, k, pe, extra_options["img_slice"][0]))
         return {}
 
-    result = velocity(model, x, sigma, prompt, patches={"attn1_patch": [note]})
-    q, k, pe, text = seen[0]
-    q, k = (one[0].float() for one in apply_rope(q, k, pe))
-    weights = (q[:, text:] @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
-    return result, weights[..., text - prompt["cond"].shape[1] :][..., tokens]  # FLUX.2 pads its text on the left
+    result = velocity(model, x, sigma, text, patches={"attn1_patch": [record]})
+    q, k, positions, text_length = recorded[0]
+    queries, keys = (one[0].float() for one in apply_rope(q, k, positions))
+    attention = (queries[:, text_length:] @ keys.mT / queries.shape[-1] ** 0.5).softmax(-1)
+    left_padding = text_length - text["cond"].shape[1]  # FLUX.2 pads its text on the left
+    return result, attention[..., left_padding:][..., span]

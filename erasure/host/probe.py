@@ -1,49 +1,70 @@
 """Probing passes on the model that is being sampled, remembered for each prompt."""
 
 from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
 from torch import Tensor
 
 from ..mosaic import probing
-from ..mosaic.branches import Look
-from ..mosaic.lora import Delta, Lora
+from ..mosaic.lora import Lora
+from ..mosaic.probing import ProbePass
+from ..mosaic.tuning import PROBING
 from ..routing.prompt import EncodedPrompt
 from . import passes
 from .adapters import Adapter, attached
+from .layers import LayerChange
 
-_LARGEST = 512
-"""The size at which a LoRA without routing data is tried, unless the image is smaller."""
-
-_Result = tuple[Tensor, Tensor]
+_PROMPTS_REMEMBERED = 64
 
 
-@lru_cache(maxsize=64)
-def _memory(*key: object) -> tuple[MutableMapping[object, _Result], MutableMapping[object, _Result]]:
-    """For one prompt on one model: the base's passes by their size, and each LoRA's."""
-    return {}, WeakKeyDictionary()
+@dataclass
+class _Passes:
+    """The passes that were made on one prompt."""
+
+    base_by_shape: dict[tuple[int, ...], ProbePass] = field(default_factory=dict)
+    by_lora: MutableMapping[Lora, ProbePass] = field(default_factory=WeakKeyDictionary)
 
 
-def looker(
-    patcher: Any, model: Any, x: Tensor, deltas: Mapping[Lora, Sequence[Delta]], prompt: EncodedPrompt, key: str
-) -> Look:
-    own = torch.tensor(x.shape[-2:]).mul(model.latent_format.spacial_downscale_ratio).clamp(max=_LARGEST).tolist()
-    bases, erased = _memory(patcher.patches_uuid, key, *own)
-    inputs = {
-        "cond": prompt.hidden_states[None],
-        "pooled_output": None if prompt.pooled is None else prompt.pooled[None],
-    }
+@lru_cache(maxsize=_PROMPTS_REMEMBERED)
+def _remembered(*key: object) -> _Passes:
+    """Return the same object for the same key, so that another seed on the same prompt costs no further pass."""
+    return _Passes()
 
-    def look(lora: Lora, on: bool) -> _Result:
-        height, width = (lora.record.settings[side] for side in ("height", "width")) if lora.record else own
-        shape = passes.latent_shape(model, width, height)
-        known, name = (erased, lora) if on else (bases, shape)
-        if name not in known:
-            with attached(model, [Adapter(deltas[lora], x.device, model.get_dtype_inference())] if on else []):
-                known[name] = passes.look(model, probing.noise(shape).to(x.device), inputs)
-        return known[name]
 
-    return look
+class HostProber:
+    """A `probing.Prober` for one prompt, on the host's model."""
+
+    def __init__(
+        self, model: Any, changes: Mapping[Lora, Sequence[LayerChange]], x: Tensor, prompt: EncodedPrompt, key: object
+    ) -> None:
+        """`x` is the latent that is being sampled. `key` must differ between prompts, and between patched models."""
+        self._model, self._changes, self._device = model, changes, x.device
+        scale = model.latent_format.spacial_downscale_ratio
+        height, width = (min(side * scale, PROBING.largest_side) for side in x.shape[-2:])
+        self._image_size = {"width": width, "height": height}
+        self._passes = _remembered(key, width, height)
+        pooled = None if prompt.pooled is None else prompt.pooled[None]
+        self._text = {"cond": prompt.hidden_states[None], "pooled_output": pooled}
+
+    def _shape(self, lora: Lora) -> tuple[int, ...]:
+        size = lora.record.settings if lora.record else self._image_size
+        return passes.latent_shape(self._model, size["width"], size["height"])
+
+    def _run(self, shape: Sequence[int]) -> ProbePass:
+        return passes.probe_pass(self._model, probing.noise(shape).to(self._device), self._text)
+
+    def base_pass(self, lora: Lora) -> ProbePass:
+        shape = self._shape(lora)
+        if shape not in self._passes.base_by_shape:
+            self._passes.base_by_shape[shape] = self._run(shape)
+        return self._passes.base_by_shape[shape]
+
+    def lora_pass(self, lora: Lora) -> ProbePass:
+        if lora not in self._passes.by_lora:
+            adapter = Adapter(self._changes[lora], self._device, self._model.get_dtype_inference())
+            with attached(self._model, [adapter]):
+                self._passes.by_lora[lora] = self._run(self._shape(lora))
+        return self._passes.by_lora[lora]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from itertools import count, takewhile
+from itertools import count
 from typing import Any
 
 import comfy.model_management
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..mosaic.lora import Lora
-from ..mosaic.model import Prompt
+from ..mosaic.model import TextInputs
+from ..mosaic.probing import ProbePass
 from ..reporting.errors import ErasureError
 from . import encoder, passes
 from .adapters import Adapter, attached
@@ -23,7 +24,7 @@ _REMEDY = "Load it from safetensors, in bf16 or fp8, with the stock loader. The 
 
 
 def _ordinary(tensor: Any) -> Tensor:
-    """Weights loaded in inference mode cannot be saved for backward. A new tensor on the same storage can."""
+    """Return a new tensor on the same storage. Unlike a weight loaded in inference mode, backward can use it."""
     if hasattr(tensor, "__tensor_flatten__"):  # a quantised weight is a wrapper around its data and its scales
         names, context = tensor.__tensor_flatten__()
         parts = {name: _ordinary(getattr(tensor, name)) for name in names}
@@ -35,11 +36,15 @@ def _ordinary(tensor: Any) -> Tensor:
 
 
 def _on_copy(forward: Callable[..., Tensor], x: Tensor) -> Tensor:
-    """The blocks add residuals in place to what LayerNorm saved. Under checkpointing the gradient is silently wrong."""
+    """Give a LayerNorm a copy of its input.
+
+    The blocks add their residuals in place to the tensor that it saved, which would make the gradient silently wrong.
+    """
     return forward(x.clone() if torch.is_grad_enabled() else x)
 
 
 def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Run a block so that backward recomputes its activations. It gets copies, since it changes its inputs in place."""
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     kwargs["transformer_options"] = dict(kwargs["transformer_options"])  # the host changes it from block to block
@@ -53,6 +58,7 @@ def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
 @contextmanager
 def differentiable(flux: nn.Module, checkpointing: bool) -> Iterator[None]:
+    """Let gradients flow through the model inside the block, wherever `torch.enable_grad` asks for them."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -65,14 +71,15 @@ def differentiable(flux: nn.Module, checkpointing: bool) -> Iterator[None]:
                     module._parameters[name] = _ordinary(weight)  # type: ignore[assignment]
             if isinstance(module, nn.LayerNorm):
                 stack.enter_context(around_forward(module, _on_copy))
-        for blocks in ("double_blocks", "single_blocks") * checkpointing:
-            for block in flux.get_submodule(blocks).children():
-                stack.enter_context(around_forward(block, _checkpointed))
+        if checkpointing:
+            for blocks in ("double_blocks", "single_blocks"):
+                for block in flux.get_submodule(blocks).children():
+                    stack.enter_context(around_forward(block, _checkpointed))
         yield
 
 
 class HostFlux:
-    """A MODEL and its CLIP, as `mosaic.model.Flux`."""
+    """A MODEL and its CLIP as a `mosaic.model.TrainableModel`, where the methods are described."""
 
     def __init__(self, model: Any, clip: Any, checkpointing: bool = True) -> None:
         require_flux(model)
@@ -87,10 +94,13 @@ class HostFlux:
         self.device = model.load_device
 
     def layer_sizes(self, pattern: str) -> dict[str, tuple[int, int]]:
-        shapes = takewhile(
-            bool, (self._layers.named(pattern.format(block)) for block in (count() if "{}" in pattern else [0]))
-        )
-        return {pattern.format(block): (shape[2], shape[3]) for block, shape in enumerate(shapes) if shape}
+        sizes = {}
+        for name in map(pattern.format, count()) if "{}" in pattern else [pattern]:
+            linear = self._layers.named(name)
+            if linear is None:
+                break
+            sizes[name] = linear.outputs, linear.inputs
+        return sizes
 
     def latent_shape(self, width: int, height: int) -> tuple[int, ...]:
         return passes.latent_shape(self._source.model, width, height)
@@ -98,15 +108,15 @@ class HostFlux:
     def sigmas(self, steps: int) -> Tensor:
         return comfy.samplers.calculate_sigmas(self._source.get_model_object("model_sampling"), "simple", steps)
 
-    def encode(self, text: str) -> Prompt:
+    def encode(self, text: str) -> TextInputs:
         comfy.model_management.throw_exception_if_processing_interrupted()
-        prompt = encoder.conditioning(self._clip, text)
-        width, wanted = prompt["cond"].shape[-1], self._source.model.diffusion_model.txt_in.in_features
+        inputs = encoder.conditioning(self._clip, text)
+        width, wanted = inputs["cond"].shape[-1], self._source.model.diffusion_model.txt_in.in_features
         if width != wanted:
             raise ErasureError(
                 f"This CLIP's width is {width} and the model takes {wanted}. Connect the model's own CLIP."
             )
-        return prompt
+        return inputs
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
@@ -125,21 +135,21 @@ class HostFlux:
                 ) from error
             raise ErasureError(f"This model cannot be trained through ({error}). {_REMEDY}") from error
 
-    def embed(self, rows: Tensor) -> Tensor:
+    def embed_text(self, hidden_states: Tensor) -> Tensor:
         model = self._patcher.model
-        return model.diffusion_model.txt_in(rows.to(self.device, model.get_dtype_inference())).float().cpu()
+        return model.diffusion_model.txt_in(hidden_states.to(self.device, model.get_dtype_inference())).float().cpu()
 
-    def velocity(self, x: Tensor, sigma: Tensor, prompt: Prompt) -> Tensor:
-        return passes.velocity(self._patcher.model, x.to(self.device), sigma, prompt)
+    def velocity(self, x: Tensor, sigma: Tensor, text: TextInputs) -> Tensor:
+        return passes.velocity(self._patcher.model, x.to(self.device), sigma, text)
 
-    def look(self, x: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
-        return passes.look(self._patcher.model, x.to(self.device), prompt)
+    def probe_pass(self, x: Tensor, text: TextInputs) -> ProbePass:
+        return passes.probe_pass(self._patcher.model, x.to(self.device), text)
 
-    def attend(self, x: Tensor, sigma: Tensor, prompt: Prompt, tokens: slice) -> tuple[Tensor, Tensor]:
-        return passes.attend(self._patcher.model, x.to(self.device), sigma, prompt, tokens)
+    def velocity_and_attention(self, x: Tensor, sigma: Tensor, text: TextInputs, span: slice) -> tuple[Tensor, Tensor]:
+        return passes.velocity_and_attention(self._patcher.model, x.to(self.device), sigma, text, span)
 
     @contextmanager
-    def wearing(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        deltas = self._layers.deltas(Lora("The LoRA in training", tensors))
-        with attached(self._patcher.model, [Adapter(deltas, self.device, torch.float32)]):
+    def with_lora(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+        changes = self._layers.changes(Lora("The LoRA in training", tensors))
+        with attached(self._patcher.model, [Adapter(changes, self.device, torch.float32)]):
             yield

@@ -1,59 +1,84 @@
-"""Mosaic's equations 3 to 5, as the authors' code computes them. K counts branches and B images."""
+"""Mosaic's equations 3 to 5, as the authors' code computes them.
 
+In the shapes, K counts branches, B images and C channels. H and W are in latent pixels, and h and w in tokens. A token
+is a square of `patch` latent pixels a side.
+"""
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .tuning import SAMPLING
+
 MASKS = ("published", "continuous", "unscaled", "min-max")
-"""The rule of the authors' code, and then the paper's ablations of it."""
-_EPSILON = 1e-6
+"""The mask rules: that of the authors' code, and then the paper's ablations of it."""
 
 
 def discrepancy(differences: Tensor, patch: int) -> Tensor:
-    """Equation 3: the length of each token's velocity difference. [K, B, C, H, W] to [K, B, H / patch, W / patch]."""
+    """Equation 3: measure the length of each token's velocity difference. [K, B, C, H, W] gives [K, B, h, w]."""
     squares = differences.square().sum(2)
     return functional.avg_pool2d(squares, patch, ceil_mode=True).sqrt() * patch
 
 
-def normalised(discrepancies: Tensor, tail: float = 0.1) -> Tensor:
-    """Equation 4, between the 10th and 90th percentile of each image alone."""
-    low, high = discrepancies.flatten(2).quantile(discrepancies.new_tensor([tail, 1 - tail]), dim=2)[..., None, None]
-    return ((discrepancies - low) / (high - low + _EPSILON)).clamp(0, 1)
+def normalised(discrepancies: Tensor, tail: float = SAMPLING.tail) -> Tensor:
+    """Equation 4: scale [K, B, h, w] to run from 0 at each image's `tail` quantile to 1 at its `1 - tail` quantile."""
+    quantiles = discrepancies.new_tensor([tail, 1 - tail])
+    low, high = discrepancies.flatten(2).quantile(quantiles, dim=2)[..., None, None]
+    return ((discrepancies - low) / (high - low + SAMPLING.epsilon)).clamp(0, 1)
 
 
-def masks(discrepancies: Tensor, threshold: float, rule: str = MASKS[0]) -> Tensor:
-    """A token is a branch's where it stands out in that branch, and that branch among the others."""
-    ratios = discrepancies / (discrepancies.sum(0) + _EPSILON)
-    claims = normalised(discrepancies, 0 if rule == "min-max" else 0.1) * (1 if rule == "unscaled" else ratios)
-    return claims if rule == "continuous" else (claims >= threshold).to(claims)
+def masks(discrepancies: Tensor, threshold: float, rule: str = "published") -> Tensor:
+    """Give a branch the tokens that stand out in that branch, where that branch also stands out among the others.
 
-
-def tiered_masks(discrepancies: Tensor, doubtful: Tensor, threshold: float, rule: str = MASKS[0]) -> Tensor:
-    """An idle branch would shrink every other's ratio. So the others' masks are worked out without the `doubtful`
-    ones, [K, B], which then take only the tokens that the published rule would give them.
+    The result has the discrepancies' shape, [K, B, h, w], and holds 0 or 1. The rule "continuous" gives each branch's
+    claim to each token before the threshold.
     """
-    sure = masks(discrepancies * ~doubtful[..., None, None], threshold, rule)
-    if not doubtful.any():
-        return sure
-    taken = masks(discrepancies, threshold, rule) * doubtful[..., None, None]
-    return taken + sure * (1 - taken.sum(0)).clamp(min=0)
+    claims = normalised(discrepancies, tail=0.0) if rule == "min-max" else normalised(discrepancies)
+    if rule != "unscaled":
+        ratios = discrepancies / (discrepancies.sum(0) + SAMPLING.epsilon)
+        claims = claims * ratios
+    if rule == "continuous":
+        return claims
+    return (claims >= threshold).to(claims)
 
 
-def fills_frame(discrepancies: Tensor, values: int) -> Tensor:
-    """Whether even the quietest quarter of an image changes much, and not much less than the peak. [K, B]
+def tiered_masks(discrepancies: Tensor, uncertain: Tensor, threshold: float, rule: str = "published") -> Tensor:
+    """Compute masks [K, B, h, w] where some branches, marked in `uncertain` [K, B], may not apply to the prompt.
 
-    Equation 4 gives a branch about half of the tokens at most, and from the rest the base would paint such a target
-    back. `values` counts a token's; each is on the scale of the noise, which is 1.
+    Such a branch would shrink every other branch's ratio. So the others' masks are computed without it, and it gets
+    only the tokens that it would win among all branches.
     """
-    low, high = discrepancies.flatten(2).quantile(discrepancies.new_tensor([0.25, 0.9]), dim=2)
-    return (low > 0.25 * values**0.5) & (low > high / 3)
+    if not uncertain.any():
+        return masks(discrepancies, threshold, rule)
+    uncertain = uncertain[..., None, None]
+    certain_masks = masks(torch.where(uncertain, 0, discrepancies), threshold, rule)
+    uncertain_masks = torch.where(uncertain, masks(discrepancies, threshold, rule), 0)
+    left_over = (1 - uncertain_masks.sum(0)).clamp(min=0)
+    return uncertain_masks + certain_masks * left_over
+
+
+def fills_frame(discrepancies: Tensor, values_per_token: int) -> Tensor:
+    """Tell where a branch changes even the quiet part of an image much. [K, B, h, w] gives booleans [K, B].
+
+    Its target then fills the frame. Equation 4 gives a branch about half of the tokens at most, and from the other half
+    the base model would paint such a target back.
+    """
+    quiet, peak = discrepancies.flatten(2).quantile(discrepancies.new_tensor(SAMPLING.frame_quantiles), dim=2)
+    noise_length = values_per_token**0.5
+    return (quiet > SAMPLING.frame_least_change * noise_length) & (quiet > SAMPLING.frame_least_share_of_peak * peak)
 
 
 def blend(base: Tensor, branches: Tensor, owned: Tensor) -> Tensor:
-    """Equation 5. Under a threshold of 0.5 several branches can own one token, and then they share it."""
+    """Equation 5: take each pixel from the branch that owns it, or else from the base.
+
+    The base is [B, C, H, W], the branches are [K, B, C, H, W], and their masks [K, B, H, W]. Under a threshold of 0.5
+    several branches can own one token, and then they share it.
+    """
     total = owned.sum(0)[:, None]
-    return (branches * owned[:, :, None]).sum(0) / total.clamp(min=1) + base * (1 - total).clamp(min=0)
+    from_branches = (branches * owned[:, :, None]).sum(0) / total.clamp(min=1)
+    return from_branches + base * (1 - total).clamp(min=0)
 
 
 def to_latent(tokens: Tensor, patch: int, height: int, width: int) -> Tensor:
-    """A value for each token as one for each latent pixel. An odd size cuts the last tokens in half."""
+    """Spread a value for each token, [..., h, w], over its latent pixels. An odd size cuts the last tokens short."""
     return tokens.repeat_interleave(patch, -2).repeat_interleave(patch, -1)[..., :height, :width]

@@ -1,28 +1,15 @@
-"""Which concepts get a branch. An idle branch would take its share of every token from the others."""
+"""A branch is the model with one concept's LoRA or Mapper applied."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from ..maproute.mapper import Mapper
-from ..maproute.rewriting import Routes, route
-from ..reporting.errors import ErasureError
-from ..routing.index import find_concepts
-from ..routing.prompt import EncodedPrompt
-from . import probing
 from .lora import Lora
-
-_WEAK = 0.55
-"""A LoRA without routing data is doubtful beside one that was found, or below this share of the strongest's effect."""
-
-Look = Callable[[Lora, bool], tuple[Tensor, Tensor]]
-"""`Flux.look` for one prompt, at the size that suits a LoRA, with it on or off."""
 
 
 @dataclass(frozen=True, eq=False)
-class Eraser:
-    """All that is loaded against one concept."""
+class LoadedConcept:
+    """One concept with what is loaded to erase it: a LoRA, a Mapper or both."""
 
     name: str
     lora: Lora | None
@@ -30,62 +17,32 @@ class Eraser:
 
     @property
     def is_style(self) -> bool:
-        return any(part and part.concept and part.concept.kind == "style" for part in (self.lora, self.mapper))
+        concepts = [part.concept for part in (self.lora, self.mapper) if part is not None]
+        return any(concept.kind == "style" for concept in concepts if concept is not None)
+
+
+def pair_by_concept(loras: Sequence[Lora], mappers: Sequence[Mapper]) -> list[LoadedConcept]:
+    """Join each LoRA with the Mapper of the same name. Mappers that have no LoRA come last."""
+    unpaired = {mapper.name.casefold(): mapper for mapper in mappers}
+    paired = [LoadedConcept(lora.name, lora, unpaired.pop(lora.name.casefold(), None)) for lora in loras]
+    return paired + [LoadedConcept(mapper.name, None, mapper) for mapper in unpaired.values()]
 
 
 @dataclass(frozen=True)
-class Pick:
-    """An eraser that is to act on one prompt."""
+class Branch:
+    """A concept that was chosen for one prompt."""
 
-    eraser: Eraser
-    why: str
-    doubtful: bool = False
-    whole: bool = False
-    """Whether it acts on the whole picture, in every pass."""
+    concept: LoadedConcept
+    reason: str
+    """Why it was chosen, in words for the user."""
+    erases: bool = True
+    """False if what is applied cannot remove the concept. It is then reported as suspected, never as erased."""
+    uncertain: bool = False
+    """True if the concept may not be in the prompt. The branch then gets only the tokens where it is the strongest."""
+    required: bool = True
+    """True if the run must not end without this branch having changed the image."""
 
-
-class Library:
-    def __init__(self, loras: Sequence[Lora], mappers: Sequence[Mapper]) -> None:
-        if not loras and not mappers:
-            raise ErasureError("Mosaic has nothing to erase with. Connect loras, mappers or both.")
-        self.loras, self.mappers = loras, mappers
-        unpaired = {mapper.concept.name.casefold(): mapper for mapper in mappers}
-        paired = [Eraser(lora.name, lora, unpaired.pop(lora.name.casefold(), None)) for lora in loras]
-        self.erasers = paired + [Eraser(mapper.concept.name, None, mapper) for mapper in unpaired.values()]
-
-    def _named(self, prompt: EncodedPrompt) -> set[Lora]:
-        return {lora for lora, found in find_concepts(self.loras, prompt).items() if found.fired}
-
-    def choose(self, prompt: EncodedPrompt, every: bool, look: Look) -> tuple[list[Pick], Routes]:
-        """The picks for one prompt, and the Mappers that fired on it."""
-        routes = route(self.mappers, prompt) if self.mappers else {}
-        fired = {mapper: found for mapper, found in routes.items() if found.fired}
-        named = set() if every else self._named(prompt)
-        picks, unrouted = {}, []
-        for eraser in self.erasers:
-            if eraser.mapper in fired or eraser.lora in named:
-                picks[eraser] = Pick(eraser, "named in the prompt")
-            elif eraser.lora and every:
-                picks[eraser] = Pick(eraser, "branches is all")
-            elif eraser.lora and not eraser.lora.routing:
-                unrouted.append((eraser, eraser.lora))
-            elif eraser.lora and prompt.hidden_states.any() and (pick := _described(eraser, eraser.lora, look)):
-                picks[eraser] = pick
-
-        effects = [_effect(lora, look) if not picks and len(unrouted) > 1 else 1.0 for _, lora in unrouted]
-        beside_others = bool(picks)
-        for (eraser, _), effect in zip(unrouted, effects, strict=True):
-            picks[eraser] = Pick(eraser, "it has no routing data", beside_others or effect < _WEAK * max(effects))
-        return [picks[eraser] for eraser in self.erasers if eraser in picks], fired
-
-
-def _effect(lora: Lora, look: Look) -> float:
-    return probing.effect(look(lora, False)[0], look(lora, True)[0]) / lora.strength
-
-
-def _described(eraser: Eraser, lora: Lora, look: Look) -> Pick | None:
-    assert lora.routing
-    reading = probing.read(lora.routing.reading, look(lora, False)[1])
-    if reading < probing.LIKELY or _effect(lora, look) < probing.ACTS * lora.routing.effect:
-        return None
-    return Pick(eraser, f"found by a probe ({reading:.2f})", reading < probing.ACTS)
+    @property
+    def has_no_place(self) -> bool:
+        """Return whether the branch applies to the whole image from the start, so that it needs no mask."""
+        return self.concept.is_style or not self.erases

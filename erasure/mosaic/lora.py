@@ -1,12 +1,10 @@
 """An erasure LoRA, and its file: an ordinary LoRA whose metadata holds the concept and how to find it."""
 
 import base64
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,42 +13,51 @@ from torch import Tensor
 from ..concepts.concept import Concept
 from ..library import files
 from ..reporting.errors import ErasureError
+from ..routing.probes import LinearProbe
 from ..routing.router import Router
+from .peft_files import from_peft
+from .tuning import PROBING
 
 FORMAT = "LoRA"
-MAX_SIDE = 2048
+MIN_SIDE, MAX_SIDE = 64, 2048
+"""Bounds on the width and height that a LoRA is trained at, and so probed at."""
 _ROUTING = "erasure_routing"
-_PEFT_FILE = "adapter_model.safetensors"
 
 
 @dataclass(frozen=True)
 class Delta:
-    """A low-rank change to some of a linear layer's outputs, from `start` on."""
+    """A low-rank change to a linear layer: `scale * up @ down` is added to its weight, from output `start` on."""
 
     layer: str
     start: int
     down: Tensor
+    """[rank, inputs]"""
     up: Tensor
+    """[outputs, rank]"""
     scale: float
 
 
 @dataclass(frozen=True)
 class Routing:
+    """What tells whether a prompt holds a LoRA's concept."""
+
     router: Router
-    reading: Tensor
+    """Finds the concept in an encoded prompt that names it."""
+    probe: LinearProbe
     """Finds the concept in the model's features, where a prompt only describes it."""
-    effect: float
-    """The LoRA's usual effect on a prompt that names its concept."""
+    usual_effect: float
+    """How much the LoRA changes the velocity of a prompt that names its concept, by `probing.effect`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Lora:
+    """A loaded LoRA file. Only those that this pack trained have a record and routing data."""
+
     source: str
     tensors: Mapping[str, Tensor]
     strength: float = 1.0
     record: files.Record | None = None
     routing: Routing | None = None
-    """Other people's LoRAs have neither."""
 
     @property
     def concept(self) -> Concept | None:
@@ -64,59 +71,48 @@ class Lora:
     def name(self) -> str:
         return self.concept.name if self.concept else self.source.removesuffix(files.SUFFIX)
 
+    @property
+    def is_reversed(self) -> bool:
+        """Return whether this LoRA was trained to erase, and a negative strength makes it do the opposite."""
+        return self.record is not None and self.strength < 0
+
+
+def _routing_to_text(routing: Routing) -> str:
+    """Encode routing data for the file's metadata. Among the tensors, other loaders would warn of unknown keys."""
+    probe = routing.probe
+    tensors = routing.router.tensors() | {
+        "reading": torch.cat([probe.weights, torch.tensor([probe.bias])]),  # format 1 keeps the bias as the last entry
+        "effect": torch.tensor(routing.usual_effect),
+    }
+    data = safetensors.torch.save({key: value.contiguous() for key, value in tensors.items()})
+    return base64.b64encode(data).decode()
+
+
+def _routing_from_text(text: str) -> Routing:
+    tensors = files.finite(safetensors.torch.load(base64.b64decode(text)))
+    stored = tensors["reading"].float()
+    if stored.ndim != 1:
+        raise ValueError("its routing data is inconsistent")
+    probe = LinearProbe(weights=stored[:-1], bias=float(stored[-1]), threshold=PROBING.likely)
+    return Routing(Router.from_tensors(tensors), probe, float(tensors["effect"]))
+
 
 def write_lora(folder: Path, record: files.Record, tensors: Mapping[str, Tensor], routing: Routing) -> Path:
-    parts = routing.router.tensors() | {"reading": routing.reading, "effect": torch.tensor(routing.effect)}
-    packed = safetensors.torch.save({key: value.contiguous() for key, value in parts.items()})
-    return files.write(folder, record, tensors, {_ROUTING: base64.b64encode(packed).decode()})
-
-
-def _with_alphas(tensors: Mapping[str, Tensor], config: Mapping[str, Any]) -> dict[str, Tensor]:
-    """PEFT keeps alpha in its configuration, where the host does not look."""
-    found = dict(tensors)
-    for key, down in tensors.items():
-        stem, separator, _ = key.partition(".lora_A.")
-        if separator:
-            patterns = (config.get("alpha_pattern") or {}).items()
-            alpha = next(
-                (own for end, own in patterns if f".{stem}".endswith(f".{end}")), config.get("lora_alpha", len(down))
-            )
-            found.setdefault(
-                f"{stem}.alpha", torch.tensor(alpha * math.sqrt(len(down)) if config.get("use_rslora") else alpha)
-            )
-    return found
-
-
-def _foreign(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str], strength: float) -> Lora:
-    tensors = {key.removeprefix("base_model.model."): value for key, value in tensors.items()}
-    if path.name == _PEFT_FILE:
-        config = json.loads(path.with_name("adapter_config.json").read_bytes())
-        return Lora(path.parent.name, _with_alphas(tensors, config), strength)
-    if saved := metadata.get("lora_adapter_metadata"):  # diffusers writes PEFT's configuration here
-        tensors = _with_alphas(
-            tensors, {key.removeprefix("transformer."): one for key, one in json.loads(saved).items()}
-        )
-    return Lora(path.name, tensors, strength)
+    """Write a trained LoRA into the folder, and return its path."""
+    return files.write(folder, record, tensors, {_ROUTING: _routing_to_text(routing)})
 
 
 def read_lora(path: Path, strength: float = 1.0) -> Lora:
-    if not (strength > 0 and math.isfinite(strength)):
+    """Read a LoRA file, whether this pack wrote it or not."""
+    if strength == 0 or not math.isfinite(strength):
         raise ErasureError(f"At strength {strength}, {path.name} would erase nothing. Raise it, or remove the loader.")
     with files.reading(path) as file:
         record = files.read_record(file, path, FORMAT)
         tensors = files.finite({key: file.get_tensor(key) for key in file.keys()})
+        metadata = file.metadata() or {}
         if record is None:
-            return _foreign(path, tensors, file.metadata() or {}, strength)
-        parts = files.finite(safetensors.torch.load(base64.b64decode(file.metadata()[_ROUTING])))
-        if (
-            not all(64 <= record.settings[side] <= MAX_SIDE for side in ("width", "height"))
-            or parts["reading"].ndim != 1
-        ):
+            source, tensors = from_peft(path, tensors, metadata)
+            return Lora(source, tensors, strength)
+        if not all(MIN_SIDE <= record.settings[side] <= MAX_SIDE for side in ("width", "height")):
             raise ValueError("its routing data is inconsistent")
-        return Lora(
-            path.name,
-            tensors,
-            strength,
-            record,
-            Routing(Router.from_tensors(parts), parts["reading"].float(), float(parts["effect"])),
-        )
+        return Lora(path.name, tensors, strength, record, _routing_from_text(metadata[_ROUTING]))

@@ -1,4 +1,4 @@
-"""What Mosaic's training and probing need of the host's model."""
+"""What LoRA training needs of the host's model."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -7,35 +7,44 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-Prompt = dict[str, Any]
-"""The rows under "cond", beside whatever else the encoder gives."""
+from .probing import ProbePass
+
+TextInputs = dict[str, Any]
+"""All that the text encoder gives for one text. Its hidden states, [1, tokens, width], are under "cond"."""
 
 
-class Flux(Protocol):
+class TrainableModel(Protocol):
+    """A FLUX with its text encoder. Latents and velocities are [1, channels, height, width]; a sigma is a scalar."""
+
     name: str
     device: torch.device
 
     def layer_sizes(self, pattern: str) -> dict[str, tuple[int, int]]:
-        """Outputs and inputs of each layer whose diffusers name is `pattern`, with a block's number for any `{}`."""
+        """Return the outputs and inputs of each layer whose diffusers name is `pattern`, with `{}` for any block."""
 
-    def latent_shape(self, width: int, height: int) -> tuple[int, ...]: ...
+    def latent_shape(self, width: int, height: int) -> tuple[int, ...]:
+        """Return the shape of the latent of one image of that size in pixels."""
 
-    def sigmas(self, steps: int) -> Tensor: ...
+    def sigmas(self, steps: int) -> Tensor:
+        """Return the noise levels of a run, [steps + 1]."""
 
-    def encode(self, text: str) -> Prompt: ...
+    def encode(self, text: str) -> TextInputs:
+        """Encode a text. Do so outside `loaded`, so that the encoder and the model need not fit in memory together."""
 
     def loaded(self) -> AbstractContextManager[None]:
-        """Inside it the model is on its device and can be differentiated. Encode before, so that both need not fit."""
+        """Put the model on its device and make it differentiable. All the methods below need this."""
 
-    def embed(self, rows: Tensor) -> Tensor:
-        """Text rows after the model's first layer."""
+    def embed_text(self, hidden_states: Tensor) -> Tensor:
+        """Apply the model's first text layer. [tokens, encoder width] gives [tokens, model width]."""
 
-    def velocity(self, x: Tensor, sigma: Tensor, prompt: Prompt) -> Tensor: ...
+    def velocity(self, x: Tensor, sigma: Tensor, text: TextInputs) -> Tensor:
+        """Run the model on the noisy latent `x`."""
 
-    def look(self, x: Tensor, prompt: Prompt) -> tuple[Tensor, Tensor]:
-        """From pure noise: the velocity, and the mean of the image tokens halfway through the double blocks."""
+    def probe_pass(self, x: Tensor, text: TextInputs) -> ProbePass:
+        """Run the model on `x`, which is pure noise, and record its features."""
 
-    def attend(self, x: Tensor, sigma: Tensor, prompt: Prompt, tokens: slice) -> tuple[Tensor, Tensor]:
-        """The velocity, and the last double block's attention on those text tokens, [heads, queries, tokens]."""
+    def velocity_and_attention(self, x: Tensor, sigma: Tensor, text: TextInputs, span: slice) -> tuple[Tensor, Tensor]:
+        """Run the model, and record the last double block's attention on a span of text, [heads, queries, tokens]."""
 
-    def wearing(self, tensors: Mapping[str, Tensor]) -> AbstractContextManager[None]: ...
+    def with_lora(self, tensors: Mapping[str, Tensor]) -> AbstractContextManager[None]:
+        """Attach a LoRA, so that gradients reach its tensors."""

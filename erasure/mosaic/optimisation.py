@@ -1,7 +1,8 @@
-"""The optimiser's loop. Each step depends only on its number and the state, so a run can stop after any of them."""
+"""The optimiser's loop. A step depends only on its number and the saved state, so a run can resume after any save."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from random import Random
 
 import torch
@@ -10,48 +11,67 @@ from ..library.folder import curve
 from ..reporting.errors import ConceptError
 from ..reporting.progress import Progress
 from ..storage.store import Store
-from .lessons import Lesson
-from .model import Flux
-from .recipes import Recipe, Weights
+from .checkpoint import OPTIMISER_STATE
+from .model import TrainableModel
+from .recipe import Recipe, Weights
+from .settings import LoraSettings
+from .teacher import TeacherSample
+from .tuning import TRAINING
 
-_SAVE_EVERY = 20
-_LOSS_SCALE = 256.0
-"""A mean over a whole latent has gradients that fp16 would round to zero."""
+_History = dict[str, list[tuple[float, float]]]
+"""For each loss by name, its value and its unit at each step."""
+
+
+def _curves(history: _History) -> dict[str, list[float]]:
+    return {name: curve(*zip(*points, strict=True)) for name, points in history.items()}
+
+
+def _optimiser(weights: Weights, rates: dict[str, float]) -> torch.optim.Optimizer:
+    """Create an AdamW with a group for each multiple of the learning rate, which the group holds under "rate"."""
+    groups = [
+        {"params": [weights[key] for key in rates if rates[key] == rate], "rate": rate}
+        for rate in sorted(set(rates.values()))
+    ]
+    return torch.optim.AdamW(groups)
+
+
+def _learning_rate(settings: LoraSettings, step: int) -> float:
+    """Hold the rate for the first half of the steps, and then lower it linearly to zero."""
+    return settings.learning_rate * min(1, 2 * (1 - step / settings.steps))
 
 
 def optimise(
-    flux: Flux, recipe: Recipe, pool: Sequence[Lesson], settings: dict, bench: Store, progress: Progress
+    model: TrainableModel,
+    recipe: Recipe,
+    samples: Sequence[TeacherSample],
+    settings: LoraSettings,
+    store: Store,
+    progress: Progress,
 ) -> tuple[Weights, dict[str, list[float]]]:
-    """The weights, and the curve of each loss."""
-    weights, rates = recipe.start(settings["rank"], settings["seed"])
-    state = bench.get("state") or {"step": 0, "weights": weights, "history": {}}
-    weights = {key: value.to(flux.device).requires_grad_(key in rates) for key, value in state["weights"].items()}
-    groups = [
-        {"params": [weights[key] for key in rates if rates[key] == rate], "rate": rate}
-        for rate in sorted({*rates.values()})
-    ]
-    optimizer, steps, history = torch.optim.AdamW(groups), settings["steps"], state["history"]
+    """Train a LoRA, from the state in `store` if there is one. Return its weights and the curve of each loss."""
+    initial = recipe.initial_lora(settings.rank, settings.seed)
+    state = store.get(OPTIMISER_STATE) or {"step": 0, "weights": initial.weights, "history": {}}
+    weights = {key: one.to(model.device).requires_grad_(key in initial.rates) for key, one in state["weights"].items()}
+    history: _History = state["history"]
+    optimiser = _optimiser(weights, initial.rates)
     if state["step"]:
-        optimizer.load_state_dict(state["optimizer"])
+        optimiser.load_state_dict(state["optimizer"])
 
-    def curves() -> dict[str, list[float]]:
-        return {name: curve(*zip(*losses, strict=True)) for name, losses in history.items()}
-
-    with flux.wearing(weights), torch.enable_grad():
-        for step in range(state["step"], steps):
-            for name, loss, unit in recipe.losses(pool, step, Random(f"{settings['seed']} {step}")):
-                (loss * _LOSS_SCALE).backward()
-                history.setdefault(name, []).append((loss.item(), unit))
-            if not math.isfinite(torch.nn.utils.clip_grad_norm_(weights.values(), _LOSS_SCALE)):
-                raise ConceptError(f"the loss is not finite at step {step + 1}. Lower learning_rate, or load in bf16.")
-            for group in optimizer.param_groups:
-                group["lr"] = settings["learning_rate"] * group["rate"] * min(1, 2 * (1 - step / steps))
-            optimizer.step()
-            optimizer.zero_grad()
-            if (step + 1) % _SAVE_EVERY == 0:
-                bench.put(
-                    "state",
-                    {"step": step + 1, "weights": weights, "history": history, "optimizer": optimizer.state_dict()},
-                )
-            progress((step + 1) / steps, losses=curves)
-    return {key: weight.detach() for key, weight in weights.items()}, curves()
+    with model.with_lora(weights), torch.enable_grad():
+        for step in range(state["step"], settings.steps):
+            for loss in recipe.losses(samples, step, Random(f"{settings.seed} {step}")):
+                (loss.value * TRAINING.loss_scale).backward()
+                history.setdefault(loss.name, []).append((loss.value.item(), loss.unit))
+            gradient_norm = torch.nn.utils.clip_grad_norm_(weights.values(), max_norm=TRAINING.loss_scale)
+            done = step + 1
+            if not math.isfinite(gradient_norm):
+                raise ConceptError(f"the loss is not finite at step {done}. Lower learning_rate, or load in bf16.")
+            for group in optimiser.param_groups:
+                group["lr"] = _learning_rate(settings, step) * group["rate"]
+            optimiser.step()
+            optimiser.zero_grad()
+            if done % TRAINING.save_every == 0:
+                state = {"step": done, "weights": weights, "history": history, "optimizer": optimiser.state_dict()}
+                store.put(OPTIMISER_STATE, state)
+            progress(done / settings.steps, losses=partial(_curves, history))
+    return {key: weight.detach() for key, weight in weights.items()}, _curves(history)

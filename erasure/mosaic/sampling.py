@@ -1,158 +1,138 @@
-"""One sampling run: which passes each step makes, how they are blended, and what is remembered of it."""
+"""One sampling run. For each call of the model the host asks it for a step, runs that step's passes, and hands their
+results back to be blended.
+"""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ..reporting.errors import ErasureError
 from . import blend
-from .branches import Eraser, Pick
-from .trace import Place, Trace
-
-MODES = ("exact", "fast")
-BRANCHES = ("auto", "all")
-HAND_OVER = 0.25
-"""In fast mode, the share of the steps for which the one branch is blended before it runs alone."""
-_TOGETHER = "together"
-_FINISHED = 0.05
-_SETTLED = 8
-"""In the first eighth of the blended steps a target may not have its place yet, so any branch changes everything."""
-_MAPPER_PUSH = 1.0
-"""A mapped prompt only stops asking for the concept, and the base paints it back. As equation 1 does for a LoRA, its
-branch goes this much further again."""
-
-Picks = Sequence[Sequence[Pick]]
-"""For each row of a batch."""
-Denoise = Callable[[Picks, str | None], Tensor]
-"""The model's clean latent with those erasers on. The second argument names the branch; None is the base."""
-
-
-@dataclass(frozen=True)
-class MosaicSettings:
-    mode: str = "exact"
-    branches: str = "auto"
-    threshold: float = 0.5
-    start_percent: float = 0.0
-    end_percent: float = 0.78
-    mask: str = blend.MASKS[0]
-
-    def __post_init__(self) -> None:
-        if self.mode not in MODES or self.branches not in BRANCHES or self.mask not in blend.MASKS:
-            raise ErasureError(
-                f"mode must be one of {MODES}, branches one of {BRANCHES}, and mask one of {blend.MASKS}."
-            )
-        if not 0 < self.threshold < 1:
-            raise ErasureError(f"threshold is {self.threshold}; it must lie between 0 and 1.")
-
-    def blended_steps(self, steps: int, finishes: bool) -> list[int]:
-        """A run that hands a noisy latent on has none of the last steps that `end_percent` leaves to the base."""
-        end = self.start_percent + HAND_OVER if self.mode == "fast" else self.end_percent if finishes else 1
-        return [step for step in range(steps) if self.start_percent <= step / steps < end]
-
-
-def _only(picks: Picks, wanted: Callable[[Eraser], bool]) -> Picks:
-    return [[pick for pick in row if pick.whole or wanted(pick.eraser)] for row in picks]
+from .branches import Branch, LoadedConcept
+from .coverage import Coverage
+from .schedule import Schedule
+from .settings import MosaicSettings
+from .steps import BatchItem, Step
+from .trace import Trace
+from .tuning import SAMPLING
 
 
 class Run:
+    """Mosaic's state from the first step of a sampler to its last. K counts a step's groups and B its batch items."""
+
     def __init__(
-        self, library: Sequence[Eraser], settings: MosaicSettings, sigmas: Tensor, size: Sequence[int], patch: int
+        self,
+        concepts: Sequence[LoadedConcept],
+        settings: MosaicSettings,
+        sigmas: Tensor,
+        size: Sequence[int],
+        patch: int,
     ) -> None:
-        """`size` is the latent's images, height and width."""
-        self._library, self._settings, self._patch = library, settings, patch
-        self._sigmas = sigmas[:-1].tolist()
-        self._window = settings.blended_steps(len(self._sigmas), not sigmas[-1] > _FINISHED)
-        if self._sigmas and not self._window:
-            raise ErasureError(
-                f"None of this run's {len(self._sigmas)} steps lies between start_percent {settings.start_percent} and "
-                f"end_percent {settings.end_percent}, so nothing would be erased. Widen the window."
-            )
-        self._why: dict[Eraser, str] = {}
-        self._filling: set[tuple[Eraser, int]] = set()
-        """Concepts that turned out to fill an image."""
-        self.trace = Trace(size, patch, len(self._window))
+        """`size` is the latent's images, height and width, and `patch` the side of a token in latent pixels."""
+        self.concepts, self.settings, self._patch = concepts, settings, patch
+        self.schedule = Schedule(settings, sigmas)
+        self.coverage = Coverage()
+        self.trace = Trace(size, patch, len(self.schedule.blended))
 
-    def _step(self, sigma: float) -> int:
-        """Samplers also call the model between two steps; such a call belongs to the earlier one."""
-        return max(sum(level >= sigma * (1 - 1e-5) for level in self._sigmas) - 1, 0)
+    def must_sample_again(self) -> bool:
+        """Call this after the last step. If it returns True, the sampler must start again from the same noise.
 
-    def _placed(self, pick: Pick, place: Place) -> Pick:
-        """A style has no place in the picture, and a target that fills it leaves none to the base."""
-        return replace(pick, whole=pick.eraser.is_style or (pick.eraser, place.image) in self._filling)
+        That is so if a chosen concept's mask stayed empty: because branches overlap, the threshold is high, or its
+        prompt acts only outside the window. The next time, the branches of that image go without masks.
+        """
+        if not self.coverage.restart_if_missed():
+            return False
+        self.trace.masks.clear()
+        return True
 
-    def denoise(self, model: Denoise, picks: Picks, places: Sequence[Place], sigma: Tensor) -> Tensor:
-        step = self._step(float(sigma.max()))
-        self._why |= {pick.eraser: pick.why for row in picks for pick in row}
-        picks = [[self._placed(pick, place) for pick in row] for row, place in zip(picks, places, strict=True)]
-        whole, masked = ([[pick for pick in row if pick.whole == side] for row in picks] for side in (True, False))
-        local = [eraser for eraser in self._library if any(self._has(masked, eraser))]
-        fast = self._settings.mode == "fast"
-        if local and fast and step > self._window[-1]:
-            return model(picks, _TOGETHER)
+    def begin_step(self, items: Sequence[BatchItem], sigma: float) -> Step:
+        """Decide how each batch item's branches are applied at this noise level."""
+        index = self.schedule.step_at(sigma)
+        hands_over = self.settings.is_fast and self.schedule.is_past_window(index)
+        handed_over = False
+        unmasked: list[list[Branch]] = [[] for _ in items]
+        masked: list[list[Branch]] = [[] for _ in items]
+        for position, item in enumerate(items):
+            image = item.place.image
+            for branch in item.plan.branches:
+                self.coverage.note_chosen(branch, image)
+                if self.coverage.takes_whole_image(branch, image):
+                    unmasked[position].append(branch)
+                elif hands_over:
+                    unmasked[position].append(branch)
+                    handed_over = True
+                elif index in self.schedule.blended:
+                    masked[position].append(branch)
+        return Step(index, items, unmasked, masked, self._groups(masked), self.settings.is_fast, handed_over)
 
-        base = model(_only(picks, lambda _: False), None)
-        if step not in self._window:
+    def _groups(self, masked: Sequence[Sequence[Branch]]) -> list[list[LoadedConcept]]:
+        """Group the masked branches' concepts: all together in fast mode, and each alone in exact mode."""
+        present = {branch.concept for branches in masked for branch in branches}
+        concepts = [concept for concept in self.concepts if concept in present]
+        if concepts and self.settings.is_fast:
+            return [concepts]
+        return [[concept] for concept in concepts]
+
+    def finish_step(self, step: Step, denoised: Sequence[Tensor], sigma: Tensor) -> Tensor:
+        """Blend the clean latents [B, C, H, W] that `step.passes()` gave, in that order. `sigma` is [B]."""
+        base, *others = denoised
+        self._record_unmasked(step, base.shape[-2:])
+        if not step.groups:
             return base
-        for eraser in dict.fromkeys(pick.eraser for row in whole for pick in row):
-            active = torch.tensor(self._has(whole, eraser))
-            self.trace.add((eraser.name,), step, active.view(-1, 1, 1, 1).expand(-1, 2, *base.shape[-2:]), places)
-        if not local:
-            return base
+        branches = torch.stack([self._pushed(*pair, base) for pair in zip(step.groups, others, strict=True)])
+        # The model gives x - sigma v, so a difference of velocities is a difference of its results over sigma.
+        differences = (branches - base) / sigma.view(-1, 1, 1, 1)
+        return blend.blend(base, branches, self._masks(step, differences))
 
-        groups = [local] if fast else [[one] for one in local]
-        passes = [model(_only(picks, group.__contains__), _TOGETHER if fast else group[0].name) for group in groups]
-        pushes = [0 if fast or group[0].lora else _MAPPER_PUSH for group in groups]
-        branches = torch.stack([one + push * (one - base) for one, push in zip(passes, pushes, strict=True)])
-        # The model gives x - sigma v, so differences of v are differences of that over sigma.
-        owned = self._masks((branches - base) / sigma.view(-1, 1, 1, 1), groups, masked, places, step)
-        return blend.blend(base, branches, owned)
+    def _pushed(self, group: Sequence[LoadedConcept], denoised: Tensor, base: Tensor) -> Tensor:
+        """Take a branch that has only a Mapper further from the base, as training has done for a LoRA's."""
+        if self.settings.is_fast or group[0].lora is not None:
+            return denoised
+        return denoised + SAMPLING.mapper_push * (denoised - base)
 
-    def _masks(
-        self, differences: Tensor, groups: Sequence[Sequence[Eraser]], masked: Picks, places: Sequence[Place], step: int
-    ) -> Tensor:
-        """What each branch owns, from the differences of its velocity. They also go into the trace."""
-        settings, (channels, height, width) = self._settings, differences.shape[2:]
-        sure = [[pick for pick in row if not pick.doubtful] for row in masked]
-        active, certain = (
-            torch.tensor([self._has(picks, *group) for group in groups], device=differences.device)
-            for picks in (masked, sure)
-        )
-        differences = differences * active[..., None, None, None]
+    def _masks(self, step: Step, differences: Tensor) -> Tensor:
+        """Compute and record the masks [K, B, H, W], from the groups' velocity differences [K, B, C, H, W]."""
+        channels, height, width = differences.shape[2:]
+        members = [step.masked_in(group) for group in step.groups]
+        active = torch.tensor([[bool(own) for own in group] for group in members], device=differences.device)
+        certain = active.new_tensor([[any(not one.uncertain for one in own) for own in group] for group in members])
+        differences = torch.where(active[..., None, None, None], differences, 0)
         if not differences.isfinite().all():
-            names = [one.name for group in groups for one in group]
+            names = [concept.name for group in step.groups for concept in group]
             raise ErasureError(f"The branches for {names} are not finite. Lower their strength.")
-        lengths, settled = blend.discrepancy(differences, self._patch), self._window[len(self._window) // _SETTLED]
-        if settings.mode == "exact" and settings.branches == "auto" and step >= settled:
-            for index, row in blend.fills_frame(lengths, channels * self._patch**2).nonzero().tolist():
-                self._filling |= {(one, places[row].image) for one in groups[index] if one.lora}
-        tokens = blend.tiered_masks(lengths, active & ~certain, settings.threshold, settings.mask)
-        both = torch.stack([tokens, blend.masks(lengths, settings.threshold, "continuous")], 2)
-        both = blend.to_latent(both, self._patch, height, width)
-        for group, masks in zip(groups, both.cpu(), strict=True):
-            self.trace.add(tuple(one.name for one in group), step, masks, places)
-        return both[:, :, 0]
 
-    @staticmethod
-    def _has(picks: Picks, *erasers: Eraser) -> list[bool]:
-        return [any(pick.eraser in erasers for pick in row) for row in picks]
+        discrepancies = blend.discrepancy(differences, self._patch)
+        self._widen_full_frames(step, discrepancies, channels * self._patch**2)
+        owned = blend.tiered_masks(discrepancies, active & ~certain, self.settings.threshold, self.settings.mask)
+        claims = blend.masks(discrepancies, self.settings.threshold, "continuous")
+        owned_and_claims = blend.to_latent(torch.stack([owned, claims], 2), self._patch, height, width)
+        self._record_masks(step, owned_and_claims.cpu())
+        return owned_and_claims[:, :, 0]
 
-    def report(self) -> dict[str, Any]:
-        picked = [eraser for eraser in self._library if eraser in self._why]
-        missed = [eraser.name for eraser in picked if not eraser.is_style and (eraser.name,) not in self.trace.masks]
-        if missed and self._settings.mode == "exact":
-            raise ErasureError(
-                f"The prompt with {missed} acts only outside Mosaic's window, so it was not erased. "
-                "Set start_percent to 0 and end_percent to 1, or use MapRoute."
-            )
-        return {
-            "erased": [eraser.name for eraser in picked],
-            "branches": [*map(list, self.trace.masks)],
-            "why": {eraser.name: self._why[eraser] for eraser in picked},
-            "mode": self._settings.mode,
-            "steps": len(self._sigmas),
-            "blended_steps": len(self._window) if self.trace.masks else 0,
-            "loaded": len(self._library),
-        }
+    def _widen_full_frames(self, step: Step, discrepancies: Tensor, values_per_token: int) -> None:
+        """Give the whole image to each LoRA whose target fills it, unless the user asked for the paper's own choice."""
+        if self.settings.is_fast or self.settings.branches == "all" or not self.schedule.has_settled(step.index):
+            return
+        for group, position in blend.fills_frame(discrepancies, values_per_token).nonzero().tolist():
+            for branch in step.masked_in(step.groups[group])[position]:
+                if branch.concept.lora is not None:
+                    self.coverage.note_fills_frame(branch, step.items[position].place.image)
+
+    def _record_masks(self, step: Step, owned_and_claims: Tensor) -> None:
+        """Enter [K, B, 2, H, W] into the trace and the coverage."""
+        for group, group_masks in zip(step.groups, owned_and_claims, strict=True):
+            names = tuple(concept.name for concept in group)
+            for item, branches, masks in zip(step.items, step.masked_in(group), group_masks, strict=True):
+                self.trace.add(names, step.index, masks, item.place)
+                if masks[0].any():
+                    for branch in branches:
+                        self.coverage.note_changed(branch, item.place.image)
+
+    def _record_unmasked(self, step: Step, size: Sequence[int]) -> None:
+        """Enter the branches that had no mask. In the blended steps, the trace shows them as owning every pixel."""
+        for item, branches in zip(step.items, step.unmasked, strict=True):
+            for branch in branches:
+                self.coverage.note_changed(branch, item.place.image)
+                if branch.erases and step.index in self.schedule.blended:
+                    self.trace.add((branch.concept.name,), step.index, torch.ones(2, *size), item.place)

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from ..reporting.sheet import mask_colour
 
-Branch = tuple[str, ...]
-"""The names of its concepts."""
+BranchNames = tuple[str, ...]
+"""The names of the concepts that share one mask."""
 _IMAGES_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where a row of a batch lies: in which image, and at which latent pixel its crop starts."""
+    """Where a batch item lies: in which image, and at which latent pixel its crop starts."""
 
     image: int
     top: int = 0
@@ -27,45 +27,66 @@ class Place:
 
 
 def _png(pixels: Tensor) -> str:
-    Image.fromarray(pixels.byte().numpy()).save(file := io.BytesIO(), "PNG")
+    """Encode [height, width, RGBA], from 0 to 255, as a PNG file in base64."""
+    file = io.BytesIO()
+    Image.fromarray(pixels.byte().numpy()).save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode()
 
 
 class Trace:
-    def __init__(self, size: Sequence[int], patch: int, blended_steps: int) -> None:
-        """`size` is the latent's images, height and width."""
-        self._size, self._patch, self._blended_steps = tuple(size), patch, blended_steps
-        self.masks: dict[Branch, dict[int, Tensor]] = {}
-        """For each step [images, 2, H, W]: what the branch owned, and its claim before the threshold."""
+    """Every mask of a run, on the CPU. H and W are the latent's height and width."""
 
-    def add(self, branch: Branch, step: int, masks: Tensor, places: Sequence[Place]) -> None:
-        images, height, width = self._size
-        canvas = self.masks.setdefault(branch, {}).setdefault(step, torch.zeros(images, 2, height, width).half())
-        for mask, place in zip(masks, places, strict=True):
-            region = canvas[place.image, :, place.top :, place.left :][:, : mask.shape[1], : mask.shape[2]]
-            region.copy_(region.maximum(mask[:, : region.shape[1], : region.shape[2]]))
+    def __init__(self, size: Sequence[int], patch: int, blended_steps: int) -> None:
+        """`size` is the latent's images, height and width, and `patch` the side of a token in latent pixels."""
+        self._images, self._height, self._width = size
+        self._patch, self._blended_steps = patch, blended_steps
+        self.masks: dict[BranchNames, dict[int, Tensor]] = {}
+        """For each branch and step, [images, 2, H, W]: what the branch owned, and its claim before the threshold."""
+
+    def _blank(self) -> Tensor:
+        return torch.zeros(self._images, 2, self._height, self._width, dtype=torch.float16)
+
+    def add(self, branch: BranchNames, step: int, masks: Tensor, place: Place) -> None:
+        """Lay one batch item's masks [2, height, width] onto its image. Where items overlap, the larger value stays."""
+        steps = self.masks.setdefault(branch, {})
+        if step not in steps:
+            steps[step] = self._blank()
+        _, height, width = masks.shape
+        region = steps[step][place.image, :, place.top : place.top + height, place.left : place.left + width]
+        region.copy_(region.maximum(masks[:, : region.shape[1], : region.shape[2]]))
 
     def shares(self) -> Tensor:
-        """[images x branches, H, W]: the share of the blended steps in which each latent pixel was each branch's."""
-        sums = [torch.stack([*steps.values()])[:, :, 0].float().sum(0) for steps in self.masks.values()]
-        return torch.stack(sums, 1).flatten(0, 1) / self._blended_steps if sums else torch.zeros(self._size)
+        """Return the share of the blended steps in which each branch owned each pixel, [images x branches, H, W].
 
-    def of_image(self, index: int) -> Iterator[tuple[Branch, dict[int, Tensor]]]:
-        for branch, steps in self.masks.items() if index < self._size[0] else ():
+        Without any branch, that is one empty mask for each image.
+        """
+        if not self.masks:
+            return torch.zeros(self._images, self._height, self._width)
+        counts = [torch.stack(list(steps.values()))[:, :, 0].float().sum(0) for steps in self.masks.values()]
+        return torch.stack(counts, 1).flatten(0, 1) / self._blended_steps
+
+    def of_image(self, index: int) -> Iterator[tuple[BranchNames, dict[int, Tensor]]]:
+        """Yield each branch with its masks [2, H, W] in one image, by step. An image that the run lacks has none."""
+        if index >= self._images:
+            return
+        for branch, steps in self.masks.items():
             yield branch, {step: masks[index] for step, masks in steps.items()}
 
     def _frame(self, step: int) -> list[str]:
-        """A PNG for each of the first images, a pixel a token. Where masks overlap, their colours mix."""
-        owned = [steps.get(step, torch.zeros(self._size[0], 2, *self._size[1:])) for steps in self.masks.values()]
-        tokens = torch.stack([one[:_IMAGES_SHOWN, 0, :: self._patch, :: self._patch].float() for one in owned], -1)
-        colours = torch.tensor([mask_colour(index) for index in range(len(owned))]).float()
-        total = tokens.sum(-1, keepdim=True)
-        pixels = torch.cat([tokens @ colours / total.clamp(min=1e-6), 255 * total.clamp(max=1)], -1)
-        return [*map(_png, pixels)]
+        """Draw one step as a PNG for each of the first images, a pixel for each token. Overlapping colours mix."""
+        masks = [steps.get(step, self._blank()) for steps in self.masks.values()]
+        owned = torch.stack([one[:_IMAGES_SHOWN, 0, :: self._patch, :: self._patch].float() for one in masks], -1)
+        palette = torch.tensor([mask_colour(index) for index in range(len(masks))]).float()
+        total = owned.sum(-1, keepdim=True)
+        colours = owned @ palette / total.clamp(min=1e-6)
+        opacity = 255 * total.clamp(max=1)
+        return [_png(pixels) for pixels in torch.cat([colours, opacity], -1)]
 
     def pictures(self, latest_only: bool = False) -> dict[str, Any]:
-        """For the editor."""
-        steps = sorted({step for own in self.masks.values() for step in own})[-1 if latest_only else 0 :]
+        """Return what the editor's panel shows: a legend, and a frame for each step or for the latest one."""
+        steps = sorted({step for own in self.masks.values() for step in own})
+        if latest_only:
+            steps = steps[-1:]
         return {
             "legend": [{"names": branch, "colour": mask_colour(index)} for index, branch in enumerate(self.masks)],
             "frames": [{"step": step, "pngs": self._frame(step)} for step in steps],

@@ -2,151 +2,150 @@
 
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from random import Random
-from statistics import median
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..concepts.concept import Concept
 from ..library import files
 from ..library.folder import fill_folder
-from ..reporting.errors import ConceptError, ErasureError
+from ..reporting.errors import ConceptError
 from ..reporting.progress import Progress, part, ticker
 from ..routing.cached_encoder import CachedEncoder
 from ..routing.training import train_router
+from ..storage.digests import json_digest
 from ..storage.store import Store
-from . import lessons, probing
-from .lessons import Lesson, Trajectory
-from .lora import FORMAT, Lora, Routing, read_lora, write_lora
-from .model import Flux
+from . import measures, probing
+from .checkpoint import checkpoint
+from .lora import FORMAT, MIN_SIDE, Lora, Routing, read_lora, write_lora
+from .model import TrainableModel
 from .optimisation import optimise
-from .recipes import RECIPES, InScenes, Recipe
-from .workbench import workbench
+from .recipe import MakeRecipe
+from .scene_recipe import TEXT_INPUT_LAYER, SceneRecipe
+from .settings import LoraSettings
+from .teacher import Scene, Trajectory, sample_trajectory, teacher_samples
+from .tuning import TRAINING
 
-_MOST_SCENES = 100
-_CHECK_SCENES = 2
+_ROUTER_DONE, _TEACHER_DONE = 0.05, 0.35
+"""Where the progress bar stands after a concept's first two stages."""
+_ROUTER_TICKS = 80
+"""About how many sentences a router encodes."""
+_SEEDS_PER_VARIATION = 500
+"""More than a concept has scenes, so that two variations share no noise."""
 
 
 @dataclass(frozen=True)
-class LoraSettings:
-    steps: int = InScenes.STEPS
-    rank: int = 8
-    learning_rate: float = 1e-3
-    width: int = 512
-    height: int = 512
-    seed: int = 0
-    recipe: str = "scenes"
+class _Trainer:
+    """Trains one concept after another into a folder."""
 
-    def __post_init__(self) -> None:
-        if self.recipe not in RECIPES:
-            raise ErasureError(f"recipe must be one of {', '.join(RECIPES)}.")
+    model: TrainableModel
+    encoder: CachedEncoder
+    folder: Path
+    settings: LoraSettings
+    make_recipe: MakeRecipe
 
-    def inputs(self) -> dict[str, Any]:
-        """Those that a workflow must give the training node."""
-        return {name: getattr(self, name) for name in ("steps", "rank", "learning_rate", "width", "height")}
+    def train(self, record: files.Record, progress: Progress) -> None:
+        """Train the record's concept and write its file, or raise a ConceptError that names it."""
+        try:
+            with checkpoint(self.folder, record) as store:
+                self._train(record, store, progress)
+        except ConceptError as error:
+            raise ConceptError(f"The LoRA for {record.concept.name!r}: {error}") from error
 
+    def _train(self, record: files.Record, store: Store, progress: Progress) -> None:
+        model, concept, seed = self.model, record.concept, self.settings.seed
+        tick = ticker(part(progress, 0, _ROUTER_DONE), _ROUTER_TICKS)
+        routed = train_router(self.encoder, concept, Random(seed), tick)
+        recipe = self.make_recipe(model, self.encoder, concept, routed.examples)
+        count = self._scene_count(concept)
+        scenes = recipe.scenes(count + TRAINING.held_out_scenes, seed)
 
-def moved(flux: Flux, weights: Mapping[str, Tensor], unseen: Sequence[Lesson]) -> float:
-    """How far the LoRA takes the velocity: 0 not at all, 1 to where it is without the concept, and more past that."""
-    done, whole = 0.0, 0.0
-    with flux.wearing(weights):
-        for lesson in unseen:
-            way, change = (
-                lesson.without - lesson.named,
-                flux.velocity(lesson.x, lesson.sigma, lesson.scene.named).cpu() - lesson.named,
+        with model.loaded():
+            trajectories = self._trajectories(scenes, store, part(progress, _ROUTER_DONE, _TEACHER_DONE))
+            by_scene = [teacher_samples(*pair) for pair in zip(scenes, trajectories, strict=True)]
+            samples, held_out = list(chain(*by_scene[:count])), list(chain(*by_scene[count:]))
+            weights, curves = optimise(model, recipe, samples, self.settings, store, part(progress, _TEACHER_DONE, 1))
+
+            probe = probing.fit_probe(torch.stack([trajectory.features for trajectory in trajectories]))
+            first_steps = [own[0] for own in by_scene[-TRAINING.effect_scenes :]]
+            routing = Routing(routed.router, probe, measures.usual_effect(model, weights, first_steps))
+            with tempfile.TemporaryDirectory() as scratch:  # the file itself is checked, before any loader can see it
+                saved = read_lora(write_lora(Path(scratch), record, weights, routing))
+                erased = measures.erased_fraction(model, saved.tensors, held_out)
+
+        if math.isnan(erased) or erased < recipe.least_erased:
+            raise ConceptError(
+                f"training did not take: on fresh scenes it goes only {erased:.0%} of the way to an image without it, "
+                "so no file was written. Raise steps or learning_rate, and make sure that this model draws the concept "
+                "at all. The scenes that were drawn are kept for the next try."
             )
-            done, whole = done + float((change * way).sum()), whole + float(way.square().sum())
-    return done / whole if whole else 0.0
+        check = {"scenes": TRAINING.held_out_scenes, "moved": round(erased, 3), **routed.check}
+        write_lora(self.folder, replace(record, results={"check": check, "losses": curves}), weights, routing)
+
+    def _scene_count(self, concept: Concept) -> int:
+        """Return how many scenes to train on: more for more steps, and enough for each alias to get one."""
+        for_steps = min(math.ceil(self.settings.steps / TRAINING.steps_per_scene), TRAINING.most_scenes)
+        return max(for_steps, 2 * len(concept.aliases), TRAINING.fewest_scenes)
+
+    def _trajectories(self, scenes: Sequence[Scene], store: Store, progress: Progress) -> list[Trajectory]:
+        """Return each scene's trajectory: from the checkpoint, or else sampled now and saved there."""
+        shape = self.model.latent_shape(self.settings.width, self.settings.height)
+        tick = ticker(progress, len(scenes) * TRAINING.teacher_steps)
+        trajectories = []
+        for index, scene in enumerate(scenes):
+            seed = self.settings.seed * _SEEDS_PER_VARIATION + index
+            name = f"trajectory-{json_digest([scene.texts, scene.draws_concept, shape, seed])}"
+            tensors = store.get(name)
+            if tensors is None:
+                tensors = vars(sample_trajectory(self.model, scene, shape, seed, tick))
+                if not all(tensor.isfinite().all() for tensor in tensors.values()):
+                    raise ConceptError("the model's own output is not finite. Load it in bf16.")
+                store.put(name, tensors)
+            trajectories.append(Trajectory(**tensors))
+        return trajectories
 
 
-def _usual_effect(flux: Flux, weights: Mapping[str, Tensor], firsts: Sequence[Lesson]) -> float:
-    with flux.wearing(weights):
-        return median(probing.effect(one.named, flux.look(one.x, one.scene.named)[0]) for one in firsts)
+def _model_signature(model: TrainableModel) -> list[float]:
+    """Return some numbers of the model's answer to a fixed input, by which a later run knows the model again.
 
-
-def _trajectories(
-    flux: Flux, recipe: Recipe, settings: LoraSettings, bench: Store, progress: Progress
-) -> list[Trajectory]:
-    shape, tick = (
-        flux.latent_shape(settings.width, settings.height),
-        ticker(progress, len(recipe.scenes) * lessons.STEPS),
-    )
-    found = []
-    for index, scene in enumerate(recipe.scenes):
-        if (parts := bench.get(f"trajectory-{index}")) is None:
-            seed = settings.seed * _MOST_SCENES * 5 + index
-            parts = vars(lessons.sample(flux, scene, shape, seed, recipe.draws_concept(index), tick))
-            bench.put(f"trajectory-{index}", parts)
-        found.append(Trajectory(**parts))
-    return found
-
-
-def _train(
-    record: files.Record, flux: Flux, encoder: CachedEncoder, folder: Path, bench: Store, progress: Progress
-) -> None:
-    concept, settings = record.concept, LoraSettings(**record.settings)
-    rng = Random(settings.seed)
-    trained = train_router(encoder, concept, rng, ticker(part(progress, 0, 0.05), 80))
-    router, examples = trained.router, trained.examples
-    count = max(min(math.ceil(settings.steps / 6.5), _MOST_SCENES), 2 * len(concept.aliases), 4)
-    recipe = RECIPES[settings.recipe](flux, encoder, concept, examples, count + _CHECK_SCENES, rng)
-    with flux.loaded():
-        trajectories = _trajectories(flux, recipe, settings, bench, part(progress, 0.05, 0.35))
-        pools = [*map(lessons.lessons, recipe.scenes, trajectories)]
-        pool, unseen = ([lesson for own in some for lesson in own] for some in (pools[:count], pools[count:]))
-        weights, curves = optimise(flux, recipe, pool, record.settings, bench, part(progress, 0.35, 1))
-        reading = probing.fit_reading(torch.stack([one.features for one in trajectories]))
-        routing = Routing(router, reading, _usual_effect(flux, weights, [own[0] for own in pools[-10:]]))
-        with tempfile.TemporaryDirectory() as scratch:  # what is checked is the file, and no loader sees it before that
-            share = moved(flux, read_lora(write_lora(Path(scratch), record, weights, routing)).tensors, unseen)
-    if not share >= recipe.LEAST_MOVED:
-        raise ConceptError(
-            f"training did not take: on fresh scenes it goes only {share:.0%} of the way to an image without it, so no "
-            "file was written. Raise steps or learning_rate, and make sure that this model draws the concept at all."
-        )
-    check = {"scenes": _CHECK_SCENES, "moved": round(share, 3), **trained.check}
-    write_lora(folder, replace(record, results={"check": check, "losses": curves}), weights, routing)
-
-
-def _signature(flux: Flux) -> list[float]:
-    """The model's answer to a fixed probe. A trial step, before any real work, also shows that it can be trained."""
-    prompt = flux.encode("a red kite above an old stone bridge")
-    with flux.loaded():
-        trial = {
-            f"{stem}.lora_{half}.weight": torch.zeros(shape, device=flux.device, requires_grad=True)
-            for stem, (outputs, inputs) in flux.layer_sizes("transformer.context_embedder").items()
-            for half, shape in (("A", (1, inputs)), ("B", (outputs, 1)))
+    The pass is also backpropagated, so that a model that cannot be trained fails before any real work.
+    """
+    text = model.encode("a red kite above an old stone bridge")
+    with model.loaded():
+        outputs, inputs = model.layer_sizes(TEXT_INPUT_LAYER)[TEXT_INPUT_LAYER]
+        idle_lora = {
+            f"{TEXT_INPUT_LAYER}.lora_A.weight": torch.zeros(1, inputs, device=model.device, requires_grad=True),
+            f"{TEXT_INPUT_LAYER}.lora_B.weight": torch.zeros(outputs, 1, device=model.device, requires_grad=True),
         }
-        with flux.wearing(trial), torch.enable_grad():
-            x = probing.noise(flux.latent_shape(64, 64))
-            (velocity := flux.velocity(x, torch.tensor(1.0), prompt)).sum().backward()
-        return (x - velocity.detach().cpu()).flatten()[::16].tolist()
+        with model.with_lora(idle_lora), torch.enable_grad():
+            x = probing.noise(model.latent_shape(MIN_SIDE, MIN_SIDE))
+            velocity = model.velocity(x, torch.tensor(1.0), text)
+            velocity.sum().backward()
+        denoised = x - velocity.detach().cpu()
+        return denoised.flatten()[::16].tolist()
 
 
 def train_loras(
     concepts: Sequence[Concept],
-    flux: Flux,
+    model: TrainableModel,
     encoder: CachedEncoder,
     folder: Path,
     settings: LoraSettings,
     progress: Progress,
+    make_recipe: MakeRecipe = SceneRecipe,
 ) -> tuple[list[Lora], dict[str, Any]]:
-    """Train what the folder lacks, writing each LoRA as soon as it has passed its check."""
+    """Train what the folder lacks, writing each LoRA as soon as it has passed its check. Return all, and the report.
 
-    def train(record: files.Record, stage: Progress) -> None:
-        try:
-            with workbench(folder, record) as bench:
-                _train(record, flux, encoder, folder, bench, stage)
-        except ConceptError as error:
-            raise ConceptError(f"The LoRA for {record.concept.name!r}: {error}") from error
-
-    fits = {"model": flux.name, "encoder": encoder.base.name}
-    signatures = {files.TEXT_ENCODER: encoder.signature, "model": _signature(flux)}
+    `make_recipe` must be the recipe that `settings.recipe` names.
+    """
+    fits = {"model": model.name, "encoder": encoder.base.name}
+    signatures = {files.TEXT_ENCODER: encoder.signature, "model": _model_signature(model)}
     records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
-    paths, report = fill_folder(folder, records, train, progress)
+    trainer = _Trainer(model, encoder, folder, settings, make_recipe)
+    paths, report = fill_folder(folder, records, trainer.train, progress)
     return [read_lora(path) for path in paths], report

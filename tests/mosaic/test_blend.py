@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from erasure.mosaic import blend
-from erasure.mosaic.sampling import MosaicSettings
+from erasure.mosaic.schedule import Schedule
+from erasure.mosaic.settings import MosaicSettings
 from erasure.reporting.errors import ErasureError
 
 
@@ -42,9 +43,19 @@ def test_masks_of_any_size_ignore_other_images_and_idle_branches(seed, count, he
     assert threshold < 0.5 or together.sum(0).max() <= 1
 
 
-def test_the_default_window_is_the_papers_22_of_28_steps():
-    assert MosaicSettings().blended_steps(28, True) == list(range(22))
-    assert MosaicSettings(mode="fast").blended_steps(28, True) == list(range(7))
+def test_exact_mode_blends_the_papers_22_of_28_steps_and_the_default_a_quarter():
+    sigmas = torch.linspace(1, 0, 29)
+    assert Schedule(MosaicSettings(mode="exact"), sigmas).blended == list(range(22))
+    assert Schedule(MosaicSettings(), sigmas).blended == list(range(7))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"mode": "exact", "end_percent": 0.01}, {"mode": "exact", "start_percent": 0.7}, {"start_percent": 0.9}],
+)
+def test_a_window_too_narrow_to_erase_is_refused(settings):
+    with pytest.raises(ErasureError, match=r"only \d of this run's 28 steps.*Widen the window"):
+        Schedule(MosaicSettings(**settings), torch.linspace(1, 0, 29))
 
 
 @pytest.mark.parametrize("threshold", [0, 1, float("nan")])
@@ -53,9 +64,9 @@ def test_a_threshold_that_masks_all_or_nothing_is_refused(threshold):
         MosaicSettings(threshold=threshold)
 
 
-def test_a_doubtful_branch_takes_what_it_dominates_and_shrinks_no_other_ratio():
-    sure, doubtful = torch.tensor([[0.0, 0, 0, 4, 4, 4], [3, 3, 3, 3, 9, 9]])
-    lengths = torch.stack([sure, doubtful.index_fill(0, torch.tensor([3]), 5)]).view(2, 1, 1, 6)
+def test_an_uncertain_branch_takes_what_it_dominates_and_shrinks_no_other_ratio():
+    sure, uncertain = torch.tensor([[0.0, 0, 0, 4, 4, 4], [3, 3, 3, 3, 9, 9]])
+    lengths = torch.stack([sure, uncertain.index_fill(0, torch.tensor([3]), 5)]).view(2, 1, 1, 6)
     assert blend.masks(lengths, 0.5).flatten(1).tolist() == [[0] * 6, [0, 0, 0, 0, 1, 1]]
     tiered = blend.tiered_masks(lengths, torch.tensor([[False], [True]]), 0.5)
     assert tiered.flatten(1).tolist() == [[0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 1, 1]]

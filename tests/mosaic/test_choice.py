@@ -6,9 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from erasure.mosaic import merges
+from erasure.baselines import mace, merges
 from erasure.mosaic.lora import Delta
 from erasure.reporting.errors import ErasureError
+from erasure.sandbox.trials import lacks, shows
 from erasure.sandbox.vocabulary import THINGS
 
 DESCRIBED = f"a {THINGS['wolf'].descriptions[0]} and a cactus in a meadow"
@@ -18,8 +19,10 @@ def test_a_described_concept_passes_maproute_and_is_caught_by_mosaic(server, map
     prompt, canvas = studio.map_route(studio.encode(DESCRIBED), studio.mappers(mappers.name)), studio.canvas(12)
     both = studio.sample(prompt, loras=studio.loras(loras.name), mode="fast", latent_image=canvas)
     alone, paired = server.readings(studio, studio.sample(prompt, latent_image=canvas), both)
-    assert [reading.verdict("wolf") for reading in alone].count("present") >= 9
+    drawn = [after for before, after in zip(alone, paired, strict=True) if before.verdict("wolf") == "present"]
+    assert len(drawn) >= 9
     assert [reading.verdict("wolf") for reading in paired].count("absent") >= 10
+    assert [reading.verdict("wolf") for reading in drawn].count("absent") >= len(drawn) - 1
     ((name, why),) = json.loads(server.values(studio, both(2))[0])["why"].items()
     assert (name, why[:16]) == ("wolf", "found by a probe")
 
@@ -34,7 +37,8 @@ def test_an_idle_lora_without_routing_data_does_not_shrink_the_others_masks(serv
     save_file(load_file(loras.path_of("fire truck")), server.folder("loras", fresh) / "idle.safetensors")
     prompt = studio.encode("a wolf and a cactus in a meadow")
     alone, beside = (
-        studio.sample(prompt, loras=studio.loras(loras.file("wolf"), *more), steps=1) for more in ([], [fresh])
+        studio.sample(prompt, loras=studio.loras(loras.file("wolf"), *more), mode="exact", steps=1)
+        for more in ([], [fresh])
     )
     first, second, report = server.values(studio, alone(1), beside(1), beside(2))
     assert json.loads(report)["why"]["idle"] == "it has no routing data"
@@ -51,7 +55,10 @@ def test_each_conditioning_gets_its_own_branches(server, loras, studio):
 
     both = studio.add("ConditioningCombine", conditioning_1=part("a fire truck", 0), conditioning_2=part("a wolf", 128))
     (masks,) = server.values(
-        studio, studio.sample(both, loras=studio.loras(loras.name), latent_image=studio.canvas(1, 256, 128), steps=4)(1)
+        studio,
+        studio.sample(
+            both, loras=studio.loras(loras.name), latent_image=studio.canvas(1, 256, 128), mode="exact", steps=4
+        )(1),
     )
     assert [[bool(half.any()) for half in mask.chunk(2, 1)] for mask in masks] == [[True, False], [False, True]]
 
@@ -72,6 +79,24 @@ def test_a_merge_changes_the_velocity_and_a_sum_equals_stacked_stock_loaders(ser
     assert torch.allclose(ours, stock, atol=1e-3) == (method == "sum")
 
 
+def test_mace_erases_its_targets_and_keeps_the_cactus_with_them_and_without(server, loras, studio):
+    merged = studio.add(
+        "ErasureMergeLoras", model=studio.model, loras=studio.loras(loras.name), method="mace", clip=studio.clip
+    )
+    samplers = [
+        studio.sample(studio.encode(prompt), model=model, latent_image=studio.canvas(4), steps=12)
+        for prompt in ("a wolf, a fire truck and a cactus in the desert", "a penguin and a cactus at night")
+        for model in (studio.model, merged)
+    ]
+    before, after, clean_before, clean_after = server.readings(studio, *samplers)
+    assert sum(shows(reading, ["wolf", "fire truck"]) for reading in before) >= 2
+    assert all(lacks(reading, ["wolf", "fire truck"]) for reading in after)
+    pairs = zip([*before, *clean_before], [*after, *clean_after], strict=True)
+    kept = [shows(merged, ["cactus"]) for plain, merged in pairs if shows(plain, ["cactus"])]
+    assert len(kept) >= 6
+    assert all(kept)
+
+
 def test_mace_asks_for_its_clip(server, loras, studio):
     with pytest.raises(ErasureError, match="Connect clip"):
         server.values(
@@ -86,14 +111,10 @@ def test_the_baselines_are_the_papers_formulas():
     (mean,) = merges.averaged(loras)
     assert torch.allclose(mean.up @ mean.down, (first.up + second.up) @ (first.down + second.down) / 4, atol=1e-5)
 
-    rows, weight = [(torch.randn(7, 6), torch.randn(4, 6)) for _ in loras], torch.randn(5, 6)
-    (fused,) = merges.fused(loras, lambda _: rows)
-    inputs = torch.cat([part for pair in rows for part in pair])
-    wanted = torch.cat(
-        [
-            out
-            for (one,), (forget, keep) in zip(loras, rows, strict=True)
-            for out in (forget @ (weight + one.up @ one.down).T, keep @ weight.T)
-        ]
-    )
+    forget, prior, captions = [torch.randn(7, 6) for _ in loras], torch.randn(8, 6), torch.randn(20, 6)
+    (fused,) = mace.fused(loras, {"layer": mace.LayerInputs(forget, prior, captions)})
+    weight = torch.randn(5, 6)
+    preserved = torch.cat([prior * mace.MACE.prior_weight**0.5, captions * mace.MACE.caption_weight**0.5])
+    erased = [tokens @ (weight + one.up @ one.down).T for (one,), tokens in zip(loras, forget, strict=True)]
+    inputs, wanted = torch.cat([*forget, preserved]), torch.cat([*erased, preserved @ weight.T])
     assert torch.allclose(weight + fused.up @ fused.down, torch.linalg.lstsq(inputs, wanted).solution.T, atol=1e-4)

@@ -1,15 +1,20 @@
 """Other people's LoRAs, and broken ones, in the running server."""
 
+import json
+import os
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from benchmarks.reference import Reference
+from erasure.cli.studio import Studio
 from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, erasure_trials
 
 STEM = "transformer.transformer_blocks.0.attn.add_q_proj"
+LAYER = "diffusion_model.double_blocks.1.img_attn.proj"
 
 
 def place(server, folder, tensors, name="theirs.safetensors"):
@@ -35,8 +40,9 @@ def test_a_bf16_lora_in_diffusers_keys_without_metadata_loads_and_erases(server,
     readings = server.readings(studio, *samplers)
     for trial, (before,), (after,) in zip(trials, readings[::2], readings[1::2], strict=True):
         tally.add(trial, before, after)
-    assert tally.counted >= 6
-    assert tally.erased >= 0.6 * tally.counted
+    assert tally.counted >= 8
+    assert tally.erased == tally.counted
+    assert tally.kept >= 0.85 * tally.bystanders
     assert server.run(studio).report(samplers[1])["why"] == {"theirs": "it has no routing data"}
 
 
@@ -56,7 +62,10 @@ BROKEN = {
     "fits no layer": lambda tensors: {f"unet.{key}": value for key, value in tensors.items()},
     "fit no layer": lambda tensors: tensors | {f"{STEM.replace('.0.', '.18.')}.lora_A.weight": torch.ones(8, 128)},
     "made for another model": lambda tensors: tensors | {f"{STEM}.lora_A.weight": torch.ones(8, 3072)},
-    "cannot apply": lambda tensors: tensors | {f"{STEM}.dora_scale": torch.ones(128, 1)},
+    "do not fit the shape": lambda tensors: (
+        tensors | {f"{LAYER}.lokr_w1": torch.ones(3, 3), f"{LAYER}.lokr_w2": torch.ones(3, 3)}
+    ),
+    "cannot apply": lambda tensors: tensors | {f"{STEM}.diff_b": torch.ones(128)},
     "only half": lambda tensors: {key: value for key, value in tensors.items() if key != f"{STEM}.lora_A.weight"},
 }
 
@@ -66,6 +75,63 @@ def test_a_lora_that_would_not_erase_in_full_is_refused_by_name(server, loras, s
     name = place(server, fresh, BROKEN[fault](load_file(loras.path_of("wolf"))))
     with pytest.raises(ErasureError, match=rf"theirs\.safetensors.*{fault}"):
         server.values(studio, studio.add("ErasureMosaic", model=studio.model, loras=studio.loras(name)))
+
+
+LOW_RANK = {f"{LAYER}.lora_down.weight": (4, 128), f"{LAYER}.lora_up.weight": (128, 4)}
+FORMS = {
+    "LoKr": {f"{LAYER}.lokr_w1": (8, 8), f"{LAYER}.lokr_w2": (16, 16)},
+    "factored LoKr on a slice": {f"{STEM}.lokr_w1": (4, 4), f"{STEM}.lokr_w2_a": (32, 8), f"{STEM}.lokr_w2_b": (8, 32)},
+    "LoHa": {
+        f"{LAYER}.hada_w{pair}_{half}": shape for pair in "12" for half, shape in (("a", (128, 16)), ("b", (16, 128)))
+    },
+    "DoRA": LOW_RANK | {f"{LAYER}.dora_scale": (128, 1)},
+    "OFT": {f"{LAYER}.oft_blocks": (8, 16, 16)},
+    "diff and diff_b": {f"{LAYER}.diff": (128, 128), f"{LAYER}.diff_b": (128,)},
+    "a norm's diff": {"diffusion_model.double_blocks.1.img_attn.norm.query_norm.diff": (32,)},
+    "set_weight": {f"{LAYER}.set_weight": (128, 128)},
+    "with a text encoder part": LOW_RANK | {"lora_te1_text_model_encoder_layers_0_mlp_fc1.lora_down.weight": (4, 64)},
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "strength"), [*((form, 0.8) for form in FORMS), ("LoKr", -1.0), ("with a text encoder part", -0.5)]
+)
+def test_what_the_stock_loader_applies_to_the_model_mosaic_and_the_sum_apply(server, fresh, form, strength):
+    generator = torch.Generator().manual_seed(0)
+    name = place(
+        server, fresh, {key: 0.3 * torch.randn(shape, generator=generator) for key, shape in FORMS[form].items()}
+    )
+
+    def stock_loader(studio):
+        return studio.add(
+            "LoraLoaderModelOnly", model=studio.model, lora_name=os.path.normpath(name), strength_model=strength
+        )
+
+    def summed(studio):
+        return studio.add(
+            "ErasureMergeLoras", model=studio.model, loras=studio.loras(name, strength=strength), method="sum"
+        )
+
+    studio = Studio()
+    wirings = (
+        {},
+        {"model": stock_loader(studio)},
+        {"model": summed(studio)},
+        {"loras": studio.loras(name, strength=strength)},
+    )
+    base, stock, merged, ours = server.latents(
+        studio, *(studio.sample(studio.encode("a wolf"), steps=1, **one) for one in wirings)
+    )
+    from_base, from_branch = ((ours - one).abs().amax(1) < 1e-3 for one in (base, stock))
+    assert (from_base | from_branch).all()
+    assert (from_branch & ~from_base).float().mean() > 0.1
+    assert torch.allclose(merged, stock, atol=1e-3)
+
+
+def test_an_erasure_lora_at_a_negative_strength_is_never_reported_as_erasing(server, loras, studio):
+    sampler = studio.sample(studio.encode("a wolf"), loras=studio.loras(loras.file("wolf"), strength=-1.0), steps=2)
+    report = json.loads(server.values(studio, sampler(2))[0])
+    assert (report["erased"], report["suspected"]) == ([], ["wolf"])
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,9 @@ def velocity(step):
 def test_exact_mode_is_the_published_rule_at_every_step(server, loras, studio, count):
     names = loras.concepts[:count]
     chain = studio.loras(*map(loras.file, names))
-    steps = server.steps(studio, studio.encode(PROMPT), loras=chain, latent_image=studio.canvas(2), seed=count)
+    steps = server.steps(
+        studio, studio.encode(PROMPT), loras=chain, mode="exact", latent_image=studio.canvas(2), seed=count
+    )
     reference, prompt = Reference([loras.path_of(name) for name in names]), conditioning(server)
 
     assert len(steps) == 28
@@ -43,7 +45,11 @@ def test_exact_mode_is_the_published_rule_at_every_step(server, loras, studio, c
 @pytest.mark.full
 def test_mask_output_is_the_share_of_blended_steps_for_each_image_then_each_branch(server, loras, studio):
     names = loras.concepts[:2]
-    inputs = {"loras": studio.loras(*map(loras.file, names)), "latent_image": studio.canvas(2, 192, 128)}
+    inputs = {
+        "loras": studio.loras(*map(loras.file, names)),
+        "latent_image": studio.canvas(2, 192, 128),
+        "mode": "exact",
+    }
     steps = server.steps(studio, studio.encode(PROMPT), **inputs)
     (masks,) = server.values(studio, studio.sample(studio.encode(PROMPT), **inputs)(1))
 
@@ -61,7 +67,7 @@ def test_a_trained_lora_gives_one_velocity_in_the_pack_the_stock_loader_and_diff
         return server.steps(studio, studio.encode(PROMPT), **inputs(studio))
 
     def stock(studio):
-        strengths = {"strength_model": 1.0, "strength_clip": 1.0}
+        strengths = {"strength_model": 1.0, "strength_clip": 0.5}  # as in no other test, so that the loader runs
         return {"model": studio.add("LoraLoader", model=studio.model, clip=studio.clip, lora_name=name, **strengths)}
 
     name, path, prompt = (
@@ -69,7 +75,8 @@ def test_a_trained_lora_gives_one_velocity_in_the_pack_the_stock_loader_and_diff
         loras.path_of("wolf"),
         conditioning(server),
     )
-    reference = Reference([path])
+    reference, log = Reference([path]), server.home / "comfyui.log"
+    logged_before = log.stat().st_size
 
     # After its hand-over, fast mode runs the LoRA alone.
     ours = run(lambda studio: {"loras": studio.loras(name), "mode": "fast"})[7:]
@@ -78,6 +85,6 @@ def test_a_trained_lora_gives_one_velocity_in_the_pack_the_stock_loader_and_diff
         assert (velocity(step) - expected).abs().max() < 1e-4
     assert (velocity(ours[0]) - reference.velocity(ours[0]["input"], ours[0]["sigma"], prompt)).abs().max() > 0.1
 
-    assert "lora key not loaded" not in (server.home / "comfyui.log").read_text(errors="replace")
+    assert b"lora key not loaded" not in log.read_bytes()[logged_before:]
     in_diffusers = [key for key, _ in reference.pipeline.transformer.named_parameters() if "lora_" in key]
     assert len(in_diffusers) == len(load_file(path))

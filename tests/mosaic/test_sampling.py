@@ -8,6 +8,7 @@ import torch
 
 from erasure.cli.studio import Studio
 from erasure.reporting.errors import ErasureError
+from erasure.sandbox.trials import lacks, shows
 
 PROMPT = "a wolf, a fire truck and a cactus in the desert"
 CLEAN = "a penguin and a cactus at night"
@@ -37,6 +38,9 @@ def whole(library):
     return lambda studio: {"loras": studio.loras(library.name)}
 
 
+MODES = pytest.mark.parametrize("mode", ["exact", "fast"])
+
+
 def test_plain_then_erased_then_plain_gives_the_first_image_again(server, loras):
     first, state = plain(server), server.state()
     erased, _, _ = sample(server, PROMPT, whole(loras))
@@ -54,42 +58,48 @@ def test_a_lora_that_never_ran_stops_the_run_and_leaves_the_model_clean(server, 
     assert torch.equal(first, plain(server))
 
 
-def test_an_image_does_not_depend_on_its_batch_mates(server, loras, studio):
+@MODES
+def test_an_image_does_not_depend_on_its_batch_mates(server, loras, studio, mode):
     library, prompt, batch = studio.loras(loras.name), studio.encode(PROMPT), studio.canvas(3)
     alone = [studio.add("LatentFromBatch", samples=batch, batch_index=index, length=1) for index in range(3)]
     every = studio.add("LatentFromBatch", samples=batch, batch_index=0, length=3)
     together, *apart = server.latents(
-        studio, *(studio.sample(prompt, loras=library, latent_image=latent, steps=8) for latent in (every, *alone))
+        studio,
+        *(studio.sample(prompt, loras=library, mode=mode, latent_image=latent, steps=8) for latent in (every, *alone)),
     )
     assert (together - torch.cat(apart)).abs().max() < 1e-3
     assert (apart[0] - apart[1]).abs().max() > 1
 
 
-def test_each_prompt_of_a_batch_gets_its_own_branches(server, loras, studio):
+@MODES
+def test_each_prompt_of_a_batch_gets_its_own_branches(server, loras, studio, mode):
     library, clean, wolf = studio.loras(loras.name), studio.encode(CLEAN), studio.encode(PROMPT)
     inputs = {"latent_image": studio.canvas(2), "steps": 8}
     mixed, stock, erased = server.latents(
         studio,
-        studio.sample(studio.add("ProbeBatch", conditioning=clean, other=wolf), loras=library, **inputs),
+        studio.sample(studio.add("ProbeBatch", conditioning=clean, other=wolf), loras=library, mode=mode, **inputs),
         studio.sample(clean, **inputs),
-        studio.sample(wolf, loras=library, **inputs),
+        studio.sample(wolf, loras=library, mode=mode, **inputs),
     )
     assert (mixed - torch.stack([stock[0], erased[1]])).abs().max() < 1e-3
 
 
 def test_only_concepts_in_the_prompt_get_a_branch_unless_all_are_asked_for(server, loras):
-    chosen, masks, report = sample(server, PROMPT, whole(loras))
+    chosen, masks, report = sample(server, PROMPT, whole(loras), mode="exact")
     by_hand, _, _ = sample(
-        server, PROMPT, lambda studio: {"loras": studio.loras(loras.file("fire truck"), loras.file("wolf"))}
+        server,
+        PROMPT,
+        lambda studio: {"loras": studio.loras(loras.file("fire truck"), loras.file("wolf"))},
+        mode="exact",
     )
     assert report["erased"] == ["fire truck", "wolf"]
     assert report["branches"] == [["fire truck"], ["wolf"]]
     assert masks.shape == (2, 128, 128)
     assert torch.equal(chosen, by_hand)
-    assert len(sample(server, PROMPT, whole(loras), branches="all")[2]["branches"]) == 3
+    assert len(sample(server, PROMPT, whole(loras), mode="exact", branches="all")[2]["branches"]) == 3
 
 
-@pytest.mark.parametrize("mode", ["exact", "fast"])
+@MODES
 def test_a_prompt_with_no_loaded_concept_gives_the_stock_image_and_empty_masks(server, loras, mappers, studio, mode):
     inputs = {"latent_image": studio.canvas(2), "steps": 8}
     prompt = studio.encode(CLEAN)
@@ -99,7 +109,7 @@ def test_a_prompt_with_no_loaded_concept_gives_the_stock_image_and_empty_masks(s
     ours, stock, masks, report = server.values(studio, sampler, studio.sample(prompt, **inputs), sampler(1), sampler(2))
     assert torch.equal(ours["samples"], stock["samples"])
     assert torch.equal(masks, torch.zeros(2, 128, 128))
-    assert json.loads(report)["erased"] == []
+    assert (json.loads(report)["erased"], json.loads(report)["suspected"]) == ([], [])
 
 
 def test_the_negative_prompt_is_never_erased_from(server, loras):
@@ -118,7 +128,7 @@ def test_the_window_is_a_share_of_this_runs_steps_at_an_odd_size(server, loras):
         start = studio.sample(studio.encode(PROMPT), latent_image=studio.canvas(1, 136, 120), steps=8)
         return whole(loras)(studio) | {"latent_image": start}
 
-    _, masks, report = sample(server, PROMPT, build, denoise=0.2, sampler_name="dpm_2")
+    _, masks, report = sample(server, PROMPT, build, mode="exact", denoise=0.2, sampler_name="dpm_2")
     assert report["blended_steps"] == 7
     assert masks.shape == (2, 120, 136)
     assert 0 < masks.max() <= 1
@@ -137,6 +147,16 @@ def test_the_patch_under_a_stock_sampler_equals_the_sampler_and_reports_to_each_
         reports.append((prompt_id, report))
     for prompt_id, report in reports:
         assert [json.loads(text) for text in server.client.wait(prompt_id).outputs[patch.node]["report"]] == [report]
+
+
+def test_two_patches_on_one_model_each_erase_their_own_concept(server, loras, studio):
+    model = studio.model
+    for name in ("wolf", "fire truck"):
+        model = studio.add("ErasureMosaic", model=model, loras=studio.loras(loras.file(name)))
+    inputs = {"positive": studio.encode(PROMPT), "latent_image": studio.canvas(4), "steps": 12}
+    before, after = server.readings(studio, *(studio.sample(model=one, **inputs) for one in (studio.model, model)))
+    assert sum(shows(reading, ["wolf", "fire truck"]) for reading in before) >= 2
+    assert all(lacks(reading, ["wolf", "fire truck"]) for reading in after)
 
 
 def test_a_style_is_erased_from_the_whole_picture(server, mappers, studio):
@@ -158,6 +178,15 @@ def test_mosaic_with_nothing_to_erase_with_is_refused(server, studio):
         server.values(studio, studio.add("ErasureMosaic", model=studio.model))
 
 
+def test_a_sampler_that_goes_around_mosaic_in_some_steps_stops_the_run(server, loras):
+    with pytest.raises(ErasureError, match="around Mosaic"):
+        sample(
+            server,
+            PROMPT,
+            lambda studio: whole(loras)(studio) | {"model": studio.add("ProbeBypass", model=studio.model)},
+        )
+
+
 def test_a_model_that_is_not_flux_is_pointed_to_maproute(server, loras, studio):
     with pytest.raises(ErasureError, match="Use MapRoute"):
         server.values(
@@ -173,7 +202,7 @@ def test_a_lora_routed_for_another_encoder_stops_the_run(server, loras, studio):
 
 def test_a_target_that_fills_the_frame_gets_the_whole_of_it(server, loras, studio):
     prompt, library = studio.encode("a close-up of a fire truck in the snow"), studio.loras(loras.file("fire truck"))
-    mended, published = (studio.sample(prompt, loras=library, branches=way) for way in ("auto", "all"))
+    mended, published = (studio.sample(prompt, loras=library, mode="exact", branches=way) for way in ("auto", "all"))
     whole, half = server.values(studio, mended(1), published(1))
     assert whole.min() > 0.8
     assert half.mean() < 0.7

@@ -10,9 +10,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from erasure.baselines import paper_lora
 from erasure.cli.launch import launch
 from erasure.cli.studio import Studio
-from erasure.mosaic import losses
 from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, trial
 
@@ -108,6 +108,27 @@ def test_a_fault_in_training_names_the_remedy_and_writes_no_file(server, fresh, 
     assert not list(server.folder("loras", fresh).glob("*.safetensors"))
 
 
+@pytest.mark.full
+def test_a_lora_that_fails_its_check_keeps_its_trajectories_for_a_run_with_other_settings(server, fresh):
+    folder = server.folder("loras", fresh)
+
+    def trajectories_after_a_failure(**inputs):
+        with pytest.raises(ErasureError, match="training did not take"):
+            server.run(training(fresh, **inputs)[0])
+        assert not list(folder.glob(".*/state"))
+        return {path: path.stat().st_mtime_ns for path in folder.glob(".*/trajectory-*")}
+
+    first = trajectories_after_a_failure(steps=20, learning_rate=1e-6)
+    second = trajectories_after_a_failure(steps=33, learning_rate=2e-6)
+    assert (len(first), len(second)) == (6, 8)
+    assert first.items() <= second.items()
+
+    server.run(training(fresh)[0])
+    server.run(training(f"{fresh}/at once")[0])
+    assert_same(weights(folder), weights(folder / "at once"))
+    assert not list(folder.glob(".*/*"))
+
+
 def until_half_trained(folder):
     deadline = time.monotonic() + 200
     while not list(folder.glob(".*/state")):
@@ -161,6 +182,6 @@ def test_the_papers_recipe_trains_queries_and_keys_with_both_of_its_steps(server
 
 def test_the_attention_losses_have_the_values_worked_out_by_hand():
     heads = torch.tensor([[[0.3], [0.0]], [[0.4], [0.1]]])
-    assert float(losses.attention(heads)) == pytest.approx(0.5 + 0.1)
+    assert float(paper_lora.attention_loss(heads)) == pytest.approx(0.5 + 0.1)
     same, other = torch.tensor([[[1.0], [0.0]]]), torch.tensor([[[0.0], [1.0]]])
-    assert float(losses.contrast(same, other, [same] * 3)) == pytest.approx(-1 / 0.07 - 1.0986, abs=1e-3)
+    assert float(paper_lora.contrastive_loss(same, other, [same] * 3)) == pytest.approx(-1 / 0.07 - 1.0986, abs=1e-3)

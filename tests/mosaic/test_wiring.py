@@ -8,7 +8,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from erasure.cli.studio import Studio
+from erasure.cli.studio import Studio, read_picture
+from erasure.sandbox.trials import lacks, shows
 
 PROMPT = "a wolf and a cactus in a meadow"
 
@@ -100,12 +101,49 @@ WIRINGS = {
 
 @pytest.mark.parametrize("wiring", WIRINGS)
 def test_the_wolf_that_the_base_draws_is_gone_in_both_modes(server, loras, studio, wiring):
-    models = (studio.model, erasing(studio, loras), erasing(studio, loras, mode="fast"))
+    models = (studio.model, erasing(studio, loras, mode="exact"), erasing(studio, loras))
     readings = server.readings(studio, *(WIRINGS[wiring](studio, model, studio.encode(PROMPT)) for model in models))
-    base, exact, fast = (sum("wolf" in reading.things for reading in column) for column in readings)
-    assert base >= 2
-    assert exact <= base - 2
-    assert fast == 0
+    base, exact, fast = ([reading.verdict("wolf") for reading in column] for column in readings)
+    drawn = [index for index, verdict in enumerate(base) if verdict == "present"]
+    assert len(drawn) >= 2
+    assert [exact[index] for index in drawn].count("absent") >= 2
+    assert "present" not in fast
+    assert [fast[index] for index in drawn] == ["absent"] * len(drawn)
+
+
+def halves(server, studio, sampler):
+    """The judge's readings of each image's left and right half."""
+    node = studio.picture(sampler)
+    images = server.run(studio).images(node)
+    return [read_picture(image.crop((left, 0, left + 128, 128))) for image in images for left in (0, 128)]
+
+
+@pytest.mark.parametrize("batching", ["in turn", "by tile", "by image"])
+@pytest.mark.parametrize("cfg", [1.0, 1.5])
+def test_tiles_erase_however_they_are_batched(server, loras, studio, batching, cfg):
+    inputs = {"latent_image": studio.canvas(1, 256, 128), "steps": 12, "cfg": cfg, "negative": studio.encode("")}
+    tiled = studio.add("ProbeTwoTiles", model=studio.model, batching=batching)
+    patched_first = studio.add("ProbeTwoTiles", model=erasing(studio, loras), batching=batching)
+    plain, erased, in_other_order = (
+        studio.sample(studio.encode(PROMPT), model=model, **inputs)
+        for model in (tiled, erasing(studio, loras, tiled), patched_first)
+    )
+    assert all(shows(reading, ["wolf", "cactus"]) for reading in halves(server, studio, plain))
+    assert all(lacks(reading, ["wolf"]) and shows(reading, ["cactus"]) for reading in halves(server, studio, erased))
+    assert torch.equal(*server.latents(studio, erased, in_other_order))
+
+
+@pytest.mark.parametrize("batching", ["in turn", "by tile"])
+def test_the_masks_of_tiles_lie_where_the_base_draws_the_target(server, loras, studio, batching):
+    model = studio.add("ProbeTwoTiles", model=studio.model, batching=batching)
+    inputs = {"model": model, "latent_image": studio.canvas(1, 256, 128), "steps": 12}
+    readings = halves(server, studio, studio.sample(studio.encode(PROMPT), **inputs))
+    ((mask,),) = server.values(
+        studio, studio.sample(studio.encode(PROMPT), loras=studio.loras(loras.name), **inputs)(1)
+    )
+    for reading, half in zip(readings, mask.chunk(2, 1), strict=True):
+        ((left, top, right, bottom),) = [one.box for one in reading.sightings if one.name == "wolf"]
+        assert half[top:bottom, left:right].mean() > max(0.5, 1.5 * half.mean())
 
 
 @pytest.mark.full
@@ -121,8 +159,11 @@ def test_every_stock_sampler_and_scheduler_erases(server, loras):
         base, erased = server.latents(studio, *samplers)
         assert not torch.allclose(base, erased, atol=0.01), name
         (before,), (after,) = server.readings(studio, *samplers)
-        drawn += [name] * ("wolf" in before.things)
-        leaks += [name] * ("wolf" in after.things)
+        if shows(before, ["wolf"]):
+            drawn.append(name)
+            if not lacks(after, ["wolf"]):
+                leaks.append(name)
+        assert not shows(after, ["wolf"]), name
     assert len(drawn) > 20  # with the others, the sandbox draws no clear wolf in so few steps
     assert len(leaks) <= len(drawn) // 10, leaks
 
@@ -169,24 +210,26 @@ def test_a_partly_loaded_model_with_another_lora_gives_the_same_image(server, lo
     assert (first - second).abs().max() < 1e-3
 
 
+def loaded(form):
+    return lambda studio, patch: patch(studio.add("ProbeLoad", form=form))
+
+
+def cached(kind, threshold):
+    return lambda studio, patch: cache(kind, threshold)(studio, patch(studio.model), None)
+
+
 @pytest.mark.parametrize(
-    "model",
-    [
-        *(
-            lambda studio, loras, form=form: erasing(studio, loras, studio.add("ProbeLoad", form=form))
-            for form in ("bf16", "fp8", "scaled fp8", "schnell")
-        ),
-        lambda studio, loras: cache("EasyCache", 0.3)(studio, erasing(studio, loras, mode="fast"), loras),
-        lambda studio, loras: cache("LazyCache", 0.2)(studio, erasing(studio, loras), loras),
-    ],
+    "build",
+    [*map(loaded, ("bf16", "fp8", "scaled fp8", "schnell")), cached("EasyCache", 0.3), cached("LazyCache", 0.2)],
     ids=["bf16", "fp8", "scaled fp8", "schnell", "EasyCache after", "LazyCache"],
 )
 @pytest.mark.full
-def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, model):
-    (readings,) = server.readings(studio, ksampler(steps=20)(studio, model(studio, loras), studio.encode(PROMPT)))
-    assert (
-        sum((reading.verdict("wolf"), reading.verdict("cactus")) == ("absent", "present") for reading in readings) >= 2
-    )
+def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, build):
+    models = build(studio, lambda model: model), build(studio, lambda model: erasing(studio, loras, model))
+    before, after = server.readings(studio, *(ksampler(steps=20)(studio, one, studio.encode(PROMPT)) for one in models))
+    drawn = [erased for plain, erased in zip(before, after, strict=True) if shows(plain, ["wolf", "cactus"])]
+    assert len(drawn) >= 2
+    assert all(lacks(reading, ["wolf"]) and shows(reading, ["cactus"]) for reading in drawn)
 
 
 def referenced(method, kind="EmptySD3LatentImage"):
@@ -275,7 +318,7 @@ def test_a_cache_that_skips_steps_never_serves_one_branch_as_another(server, lor
     """Skipping ruins the sandbox's pixel art with or without Mosaic, so the masks are the evidence."""
     studio = Studio()
     model = cache("EasyCache", 0.3)(studio, studio.model, loras)
-    sampler = studio.sample(studio.encode(PROMPT), model=model, loras=studio.loras(loras.name), steps=20)
+    sampler = studio.sample(studio.encode(PROMPT), model=model, loras=studio.loras(loras.name), mode="exact", steps=20)
     (trace,) = server.values(studio, studio.add("ProbeMaskSizes", trace=sampler(3)))
     assert re.findall(r"EasyCache - skipped (\d+)/20", (server.home / "comfyui.log").read_text())[-1] != "0"
     assert len(trace) == 16

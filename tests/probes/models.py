@@ -15,6 +15,8 @@ from comfy_api.torch_helpers import set_torch_compile_wrapper
 from comfy_extras.nodes_torch_compile import skip_torch_compile_dict
 from safetensors.torch import load_file
 
+import nodes
+
 from . import random_models
 from .registry import keep, node, pack
 
@@ -187,14 +189,14 @@ def ProbeGradient(model, clip, checkpointing):
     resident = _storages(training)
     with flux.loaded():
         x, sigma = torch.randn(1, 16, 8, 8, generator=generator), torch.tensor(0.8)
-        weights, _ = pack("mosaic.recipes").text_stream(flux, "qkv", 4, 0)
+        weights, _ = pack("mosaic.recipe").text_attention_lora(flux, "qkv", 4, 0)
         weights = {
             key: (0.05 * torch.randn(one.shape, generator=generator)).requires_grad_() for key, one in weights.items()
         }
 
         def loss(tensors):
-            with flux.wearing(tensors):
-                velocity, attention = flux.attend(x, sigma, prompt, slice(2, 4))
+            with flux.with_lora(tensors):
+                velocity, attention = flux.velocity_and_attention(x, sigma, prompt, slice(2, 4))
                 total = velocity.double().square().mean() + attention.double().mean()
                 if torch.is_grad_enabled():
                     total.backward()
@@ -217,3 +219,49 @@ def ProbeCompile(model):
     model = model.clone()
     set_torch_compile_wrapper(model, "eager", {"guard_filter_fn": skip_torch_compile_dict})
     return (model,)
+
+
+@node({"model": "MODEL", "batching": "STRING"}, ("MODEL",))
+def ProbeTwoTiles(model, batching):
+    """As tiling packs do, this denoises the left and right halves apart: "in turn", or in one batch that is ordered
+    "by tile" or "by image".
+    """
+
+    def wrapper(apply_model, call):
+        halves, sigma, conds = call["input"].chunk(2, -1), call["timestep"], call["c"]
+        if batching == "in turn":
+            return torch.cat([apply_model(half, sigma, **conds) for half in halves], -1)
+        dimension = 0 if batching == "by tile" else 1
+
+        def batched(left, right):
+            return torch.stack([left, right], dimension).flatten(0, 1)
+
+        twice = {key: batched(one, one) if torch.is_tensor(one) else one for key, one in conds.items()}
+        denoised = apply_model(batched(*halves), batched(sigma, sigma), **twice)
+        return torch.cat(denoised.unflatten(0, (2, -1) if dimension == 0 else (-1, 2)).unbind(dimension), -1)
+
+    model = model.clone()
+    model.set_model_unet_function_wrapper(wrapper)
+    return (model,)
+
+
+@node({"model": "MODEL"}, ("MODEL",))
+def ProbeBypass(model):
+    """After the first step, this takes the model function wrapper out of the sampler's options."""
+
+    def predict(executor, x, sigma, options, *args):
+        if sigma.max() < 1:
+            options = {key: value for key, value in options.items() if key != "model_function_wrapper"}
+        return executor(x, sigma, options, *args)
+
+    model = model.clone()
+    model.add_wrapper(WrappersMP.PREDICT_NOISE, predict)
+    return (model,)
+
+
+@node({"model": "MODEL", "prompt": "CONDITIONING", "latent": "LATENT", "calls": "INT"})
+def ProbeManySamplers(model, prompt, latent, calls):
+    """Samples again and again inside one node, as a tiled upscaler does."""
+    for seed in range(calls):
+        nodes.common_ksampler(model, seed, 1, 1.0, "euler", "simple", prompt, prompt, latent)
+    return keep(calls)

@@ -56,6 +56,13 @@ def ProbeBatch(conditioning, other):
     return ([[torch.cat([rows, more]), extras | {"pooled_output": pooled}]],)
 
 
+@node({"conditioning": "CONDITIONING", "other": "CONDITIONING"}, ("CONDITIONING",))
+def ProbePooledFrom(conditioning, other):
+    """One prompt's tokens with another's pooled vector."""
+    ((hidden_states, extras),) = conditioning
+    return ([[hidden_states, extras | {"pooled_output": other[0][1]["pooled_output"]}]],)
+
+
 @node({"conditioning": "CONDITIONING", "width": "INT"}, ("CONDITIONING",))
 def ProbeRotate(conditioning, width):
     """The same geometry in other coordinates, which is what another encoder of the same quality would give."""

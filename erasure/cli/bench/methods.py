@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...mosaic.recipes import AsPublished
+from ...baselines.paper_lora import PAPER_LORA
 from ..graph import Output
 from .graph import BenchGraph
 
@@ -30,7 +30,7 @@ class Training:
 
 
 MAPPERS, LORAS = Training("mappers"), Training("loras")
-PAPER_LORAS = Training("loras", "paper", {"recipe": "paper", "steps": AsPublished.STEPS})
+PAPER_LORAS = Training("loras", "paper", {"recipe": "paper", "steps": PAPER_LORA.steps})
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The papers' own recipes, kept for comparison with this pack's."""
