@@ -1,14 +1,14 @@
 """How the nodes that write or read a models folder tell the host that its files have changed."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from comfy_api.latest import io
 
-from ..erasure.concepts.concept import require_distinct, tidy
 from ..erasure.host import folders
 from ..erasure.library.files import SUFFIX
-from ..erasure.library.folder import Entry
+from ..erasure.library.selection import Entry, select
 from ..erasure.reporting.errors import ErasureError
 from .sockets import lines_input
 
@@ -16,7 +16,7 @@ _LISTED = 200
 
 
 def checked(find: Callable[[], object]) -> bool | str:
-    """As `validate_inputs` answers."""
+    """Answer as `validate_inputs` must: with True, or with the message of the error that `find` raises."""
     try:
         return bool(find())
     except ErasureError as error:
@@ -28,12 +28,15 @@ class TrainingNode(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, folder: str | None = None, keep_file: str | None = "", **_: Any) -> object:
-        """Without this, an identical prompt would not write a deleted file again."""
-        return folders.fingerprint(cls.KIND, folder), keep_file != "" and folders.fingerprint(folders.INPUT, keep_file)
+        """Make the host run the node again when its files have changed, so that a deleted one is written anew."""
+        keep = folders.fingerprint(folders.INPUT, keep_file) if keep_file != "" else None
+        return folders.fingerprint(cls.KIND, folder), keep
 
 
 class LoaderNode(io.ComfyNode):
     KIND: str
+    TRAINER: str
+    """The title of the node that writes such files."""
     SUFFIXES: tuple[str, ...] = (SUFFIX,)
 
     @classmethod
@@ -42,9 +45,9 @@ class LoaderNode(io.ComfyNode):
         return io.Combo.Input("name", options=folders.choices(cls.KIND, cls.SUFFIXES), tooltip=tooltip)
 
     @classmethod
-    def validate_inputs(cls, name: str | None) -> bool | str:
-        """In place of the host's check against the list, so that either slash works and the error has a remedy."""
-        return name is None or checked(lambda: folders.find(cls.KIND, str(name)))
+    def validate_inputs(cls, name: str | None = None) -> bool | str:
+        """Replace the host's check against the list, so that either slash works and the error has a remedy."""
+        return name is None or checked(lambda: folders.find(cls.KIND, cls._chosen(str(name))))
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None, **_: Any) -> object:
@@ -55,11 +58,20 @@ class LoaderNode(io.ComfyNode):
         return lines_input("only", "Of a folder, load just these concepts, one a line. Blank loads all.", advanced=True)
 
     @classmethod
-    def library(cls, earlier: Sequence[Entry], found: Sequence[Entry], only: str) -> io.NodeOutput:
-        wanted = {name.casefold() for name in map(tidy, only.splitlines()) if name}
-        if missing := wanted - {entry.name.casefold() for entry in found}:
-            raise ErasureError(f"No file here is for {sorted(missing)[0]!r}. Train it, or take it out of only.")
-        chain = [*earlier, *(entry for entry in found if not wanted or entry.name.casefold() in wanted)]
-        require_distinct((entry.name for entry in chain), "Load one file for each concept.")
-        lines = [{"name": one.name, "fits": one.record.fits if one.record else None} for one in chain[:_LISTED]]
-        return io.NodeOutput(chain, ui={"library": [{"count": len(chain), "concepts": lines}]})
+    def load(
+        cls, name: str | None, read: Callable[[Path], Entry], earlier: Sequence[Entry], only: str
+    ) -> io.NodeOutput:
+        """Read the files that `name` stands for, and add them to those of earlier loaders."""
+        entries = select(earlier, [read(path) for path in folders.find(cls.KIND, cls._chosen(name))], only)
+        lines = [{"name": one.name, "fits": one.record.fits if one.record else None} for one in entries[:_LISTED]]
+        return io.NodeOutput(entries, ui={"library": [{"count": len(entries), "concepts": lines}]})
+
+    @classmethod
+    def _chosen(cls, name: str | None) -> str:
+        """Require a name. The editor sends none when the models folder was empty and the list had nothing to offer."""
+        if not name:
+            raise ErasureError(
+                f"No file is chosen. If the list is empty, so is models/{cls.KIND}: run {cls.TRAINER} or copy files "
+                "there, and then press R to refresh the list."
+            )
+        return name

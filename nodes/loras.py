@@ -110,6 +110,7 @@ class ErasureTrainLoras(TrainingNode):
 
 class ErasureLoraLoader(LoaderNode):
     KIND = folders.LORAS
+    TRAINER = "Train Erasure LoRAs"
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -137,8 +138,10 @@ class ErasureLoraLoader(LoaderNode):
         )
 
     @classmethod
-    def execute(cls, name: str, strength: float, loras: Sequence[Lora] = (), only: str = "") -> io.NodeOutput:
-        return cls.library(loras, [read_lora(path, strength) for path in folders.find(cls.KIND, name)], only)
+    def execute(
+        cls, strength: float, name: str | None = None, loras: Sequence[Lora] = (), only: str = ""
+    ) -> io.NodeOutput:
+        return cls.load(name, lambda path: read_lora(path, strength), loras, only)
 
 
 class ErasureMergeLoras(io.ComfyNode):

@@ -1,24 +1,30 @@
 """MapRoute: train Mappers, load them, and apply them to conditioning."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from comfy_api.latest import io
 
+from ..erasure.baselines.paper_mapper import CHECKPOINT_SUFFIXES, PAPER, read_checkpoint
+from ..erasure.baselines.top_k import TopKRouting
 from ..erasure.concepts.concept import Concept
 from ..erasure.concepts.table import read_keep
 from ..erasure.host import folders
 from ..erasure.host.encoder import cached_encoder
 from ..erasure.host.progress import progress_bar
-from ..erasure.maproute import clip_aided
+from ..erasure.maproute.conditioning import Conditioning, map_route
 from ..erasure.maproute.mapper import Mapper
-from ..erasure.maproute.mapper_file import CHECKPOINTS, read_mapper
-from ..erasure.maproute.rewriting import Conditioning, map_route
-from ..erasure.maproute.training import METHODS, MapperSettings, train_mappers
+from ..erasure.maproute.mapper_file import read_mapper
+from ..erasure.maproute.tokenwise_training import TOKENWISE
+from ..erasure.maproute.training import MapperSettings, train_mappers
+from ..erasure.maproute.verification import verify
 from ..erasure.reporting.errors import ErasureError
 from . import sockets
 from .library import LoaderNode, TrainingNode
 from .sockets import CATEGORY, Mappers
+
+_METHODS = {method.name: method for method in (TOKENWISE, PAPER)}
 
 
 class ErasureTrainMappers(TrainingNode):
@@ -26,7 +32,7 @@ class ErasureTrainMappers(TrainingNode):
 
     @classmethod
     def define_schema(cls) -> io.Schema:
-        usual = ", ".join(f"{method}: {steps:,}" for method, steps in METHODS.items())
+        usual = ", ".join(f"{name}: {method.default_steps:,}" for name, method in _METHODS.items())
         return io.Schema(
             node_id="ErasureTrainMappers",
             display_name="Train Mappers",
@@ -58,7 +64,7 @@ class ErasureTrainMappers(TrainingNode):
                 ),
                 io.Combo.Input(
                     "method",
-                    options=list(METHODS),
+                    options=list(_METHODS),
                     optional=True,
                     advanced=True,
                     tooltip="paper: MapRoute as published, for comparison. It is slow, and does not erase on T5.",
@@ -75,10 +81,13 @@ class ErasureTrainMappers(TrainingNode):
     @classmethod
     def execute(
         cls, clip: Any, concepts: Sequence[Concept], folder: str, variation: int = MapperSettings.seed,
-        keep_file: str = "", **settings: Any,
+        keep_file: str = "", steps: int = MapperSettings.steps, method: str = MapperSettings.method.name,
     ) -> io.NodeOutput:  # fmt: skip
         keep = read_keep(folders.input_file(keep_file)) if keep_file.strip() else ()
-        path, chosen = folders.training_folder(cls.KIND, folder), MapperSettings(seed=variation, keep=keep, **settings)
+        if method not in _METHODS:  # the host does not check a linked input against the options
+            raise ErasureError(f"method must be one of {', '.join(_METHODS)}.")
+        path = folders.training_folder(cls.KIND, folder)
+        chosen = MapperSettings(_METHODS[method], steps, variation, keep)
         mappers, report = train_mappers(
             concepts, cached_encoder(clip), path, chosen, progress_bar(cls.hidden.unique_id)
         )
@@ -87,7 +96,8 @@ class ErasureTrainMappers(TrainingNode):
 
 class ErasureMapperLoader(LoaderNode):
     KIND = folders.MAPPERS
-    SUFFIXES = (*LoaderNode.SUFFIXES, *CHECKPOINTS)
+    TRAINER = "Train Mappers"
+    SUFFIXES = (*LoaderNode.SUFFIXES, *CHECKPOINT_SUFFIXES)
 
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -106,9 +116,15 @@ class ErasureMapperLoader(LoaderNode):
             outputs=[Mappers.Output("mappers", display_name="mappers", tooltip="The earlier Mappers and these.")],
         )
 
+    @staticmethod
+    def _read(path: Path) -> Mapper:
+        if path.suffix.lower() in CHECKPOINT_SUFFIXES:
+            return read_checkpoint(path)
+        return read_mapper(path, list(_METHODS.values()))
+
     @classmethod
-    def execute(cls, name: str, mappers: Sequence[Mapper] = (), only: str = "") -> io.NodeOutput:
-        return cls.library(mappers, [*map(read_mapper, folders.find(cls.KIND, name))], only)
+    def execute(cls, name: str | None = None, mappers: Sequence[Mapper] = (), only: str = "") -> io.NodeOutput:
+        return cls.load(name, cls._read, mappers, only)
 
 
 class ErasureMapRoute(io.ComfyNode):
@@ -139,7 +155,7 @@ class ErasureMapRoute(io.ComfyNode):
             ],
             outputs=[
                 io.Conditioning.Output(tooltip="The prompt without the concepts."),
-                sockets.report_output("`erased` names the concepts that were found; scores and near misses follow."),
+                sockets.report_output("`erased` names what was replaced, and `suspected` what was only noticed."),
             ],
         )
 
@@ -148,9 +164,9 @@ class ErasureMapRoute(io.ComfyNode):
         cls, conditioning: Conditioning, mappers: Sequence[Mapper], clip: Any = None, top_k: int = 0
     ) -> io.NodeOutput:
         if clip is not None:
-            clip_aided.verify(cached_encoder(clip), mappers, progress_bar())
+            verify(cached_encoder(clip), mappers, progress_bar())
         elif top_k:
             raise ErasureError("top_k compares the prompt with each concept's encoded name. Connect clip.")
-        papers = clip_aided.top_k(cached_encoder(clip), mappers, top_k) if top_k else None
-        mapped, report = map_route(conditioning, mappers, papers)
+        eraser = TopKRouting(cached_encoder(clip), mappers, top_k) if top_k else None
+        mapped, report = map_route(conditioning, mappers, eraser)
         return sockets.with_report(mapped, report=report)

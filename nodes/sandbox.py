@@ -2,7 +2,7 @@
 
 from comfy_api.latest import io
 
-from ..erasure.host import sandbox
+from ..erasure.host.sandbox import load as load_sandbox
 from ..erasure.sandbox import models
 from ..erasure.sandbox.auditing import SandboxJudge
 from .sockets import CATEGORY, judge_output
@@ -15,19 +15,27 @@ class ErasureSandboxLoader(io.ComfyNode):
             node_id="ErasureSandboxLoader",
             display_name="Load Erasure Sandbox",
             category=CATEGORY,
-            description=f"A tiny FLUX that draws pixel art at {models.IMAGE_SIZE} px on any CPU, to try erasure on.",
+            description=f"A tiny model that draws pixel art at {models.IMAGE_SIZE} px on any CPU, to try erasure on.",
             search_aliases=["demo model", "toy flux", "pixel art"],
-            inputs=[],
+            inputs=[
+                io.Combo.Input(
+                    "sandbox",
+                    options=list(models.SANDBOXES),
+                    optional=True,
+                    advanced=True,
+                    tooltip="The model's class. Both draw the same world. Z-Image comes only with a git clone.",
+                ),
+            ],
             outputs=[
-                io.Model.Output(tooltip="The sandbox's FLUX."),
-                io.Clip.Output(tooltip="flan-t5-small, and a small CLIP for the pooled vector."),
+                io.Model.Output(tooltip="The sandbox's diffusion model."),
+                io.Clip.Output(tooltip="For FLUX, flan-t5-small and a small CLIP. For Z-Image, SmolLM2."),
                 io.Vae.Output(tooltip="An exact autoencoder for its pixel art."),
             ],
         )
 
     @classmethod
-    def execute(cls) -> io.NodeOutput:
-        return io.NodeOutput(*sandbox.load())
+    def execute(cls, sandbox: str = models.FLUX_SANDBOX) -> io.NodeOutput:
+        return io.NodeOutput(*load_sandbox(sandbox))
 
 
 class ErasureSandboxJudge(io.ComfyNode):

@@ -28,13 +28,13 @@ MAX_LINES = 200
 
 
 def tidy(text: str) -> str:
-    """The text without invisible characters, and with single spaces."""
+    """Remove invisible characters from the text, and leave single spaces between its words."""
     spaced = unicodedata.normalize("NFC", " ".join(text.split()))
     return " ".join("".join(char for char in spaced if unicodedata.category(char) not in ("Cc", "Cf", "Cs")).split())
 
 
 def _noun(text: str) -> str:
-    """Without a pasted list's bullet, or an article. A capital one belongs to the name, as in "A Bathing Ape"."""
+    """Remove a pasted list's bullet and a leading article. A capital one stays, as in "A Bathing Ape"."""
     return re.sub(r"^([-*\u2022] |\d{1,3}[.)] )?(an? )?", "", tidy(text))
 
 
@@ -43,7 +43,7 @@ def _unique(phrases: Iterable[str]) -> tuple[str, ...]:
 
 
 def naming(phrases: Iterable[str]) -> re.Pattern[str]:
-    """Finds any of the phrases, as whole words, in case-folded text."""
+    """Return a pattern that finds any of the phrases, as whole words, in case-folded text."""
     choices = "|".join(sorted({re.escape(phrase.casefold()) for phrase in phrases}))
     return re.compile(rf"(?<![^\W_])({choices})(?![^\W_])")
 
@@ -61,11 +61,11 @@ class Concept:
     def typed(
         cls, name: str, kind: str, replacement: str = "", aliases: str = "", keep: str = "", scenes: str = ""
     ) -> "Concept":
-        """From text as a person types it: lists have one entry a line, and a blank replacement is the kind's."""
+        """Make a concept from typed text. Lists have one entry a line, and a blank replacement is the kind's own."""
         name, kind, replacement = _noun(name), tidy(kind).lower(), _noun(replacement)
         if replacement.lower() in (NOTHING, "none"):
             replacement = NOTHING
-        return cls(
+        concept = cls(
             name,
             kind,
             replacement or DEFAULT_REPLACEMENTS.get(kind, NOTHING),
@@ -73,6 +73,10 @@ class Concept:
             _unique(map(_noun, keep.splitlines())),
             _unique(map(tidy, scenes.splitlines())),
         )
+        # Stored concepts are not held to this, since a file must go on opening.
+        if problem := concept._conflict(concept.prompt_names):
+            raise ErasureError(f"Concept {name!r}: {problem}")
+        return concept
 
     def __post_init__(self) -> None:
         if not self.name:
@@ -90,15 +94,20 @@ class Concept:
                 return f"{field} has a line of more than {limit} characters."
         return None
 
-    def _meaning_problem(self) -> str | None:
-        if self.kind not in KINDS:
-            return f"kind is {self.kind!r}; choose one of {', '.join(KINDS)}."
-        for name in self.names:
+    def _conflict(self, names: Iterable[str]) -> str | None:
+        for name in names:
             # The plain test comes first, since compiling a pattern for each name is most of a long table's time.
             if name.casefold() in self.replacement.casefold() and naming([name]).search(self.replacement.casefold()):
                 return f"the replacement {self.replacement!r} would bring {name!r} back. Choose another replacement."
             if name.casefold() in map(str.casefold, self.keep):
                 return f"{name!r} is to be both erased and kept. Take it out of keep."
+        return None
+
+    def _meaning_problem(self) -> str | None:
+        if self.kind not in KINDS:
+            return f"kind is {self.kind!r}; choose one of {', '.join(KINDS)}."
+        if conflict := self._conflict(self.names):
+            return conflict
         for alias in self.aliases:
             if re.search(r"[;\t]|,(?!\d| (Inc|Jr|Sr|Ltd)\b)", alias):
                 return f"the alias {alias!r} looks like a list. Put each alias on a line of its own."
@@ -114,7 +123,7 @@ class Concept:
     @property
     def prompt_names(self) -> tuple[str, ...]:
         """The name and the aliases as people write them in a prompt, without trademark signs or qualifiers."""
-        return _unique(map(plain_name, self.names))
+        return _unique(plain_name(name, self.kind) for name in self.names)
 
     @property
     def stand_in(self) -> str:

@@ -1,51 +1,63 @@
 """The forms in which a concept's names turn up in prompts."""
 
-import unicodedata
+import re
 from functools import lru_cache
 
 from .concept import Concept
-
-
-def _unaccented(name: str) -> str:
-    letters = (char for char in unicodedata.normalize("NFD", name) if not "\u0300" <= char <= "\u036f")
-    return unicodedata.normalize("NFC", "".join(letters))
+from .names import unaccented, wordings
 
 
 def plurals(noun: str) -> list[str]:
+    """Return the modern and the classical plural of an English noun, or nothing for any other phrase."""
     import inflect  # slow to import
 
-    if not (_unaccented(noun).isascii() and noun[-1:].isalpha()):
+    if not (unaccented(noun).isascii() and noun[-1:].isalpha()) or noun.endswith("'s"):
         return []
     classical = inflect.engine()
     classical.classical(ancient=True)
     return [inflect.engine().plural_noun(noun), classical.plural_noun(noun)]
 
 
-def _variants(name: str) -> list[str]:
-    forms = [name, _unaccented(name)]
-    return forms + [form.replace("-", joint) for form in forms for joint in (" ", "")]
-
-
 def letter_cases(phrase: str) -> list[str]:
-    return [phrase, phrase.lower(), phrase.title(), phrase.capitalize(), phrase.upper()]
+    title = re.sub(r"(?<=\w['\u2019])S\b", "s", phrase.title())  # Python's own title case gives "Jerry'S"
+    return [phrase, phrase.lower(), title, phrase.capitalize(), phrase.upper()]
+
+
+def _singular_forms(name: str, kind: str) -> list[str]:
+    """List each wording in each letter case, and the name as a tag: "SpongeBob", "sponge_bob" and the like."""
+    forms = [cased for wording in wordings(name, kind) for cased in letter_cases(wording)]
+    parts = re.findall(r"\w+", re.sub(r"['\u2019]", "", name).replace("&", " and "))
+    if re.search("[ -]", name) and len(parts) > 1:
+        forms += ["".join(parts), "".join(parts).lower(), "_".join(parts).lower(), "-".join(parts)]
+    if re.fullmatch(r"([A-Z]\.){2,}", name):  # "E.T." is also "ET", but not the word "et"
+        forms.append(name.replace(".", ""))
+    return forms
+
+
+def _plural_forms(name: str, kind: str) -> list[str]:
+    endings = plurals(name.lower())
+    if endings and name[0].isupper():
+        endings.append(name + ("es" if name.endswith("s") else "s"))  # "Batmans" as well as "Batmen"
+        if kind == "style":
+            endings.append(f"{name}esque")
+    forms, stem = [], name[:-1]
+    for form in endings:
+        in_own_case = stem + form[len(stem) :] if form.lower().startswith(stem.lower()) else form
+        forms += [in_own_case, form.lower(), form.title(), form.upper()]
+    return forms
 
 
 @lru_cache(maxsize=16)
 def spellings(concept: Concept) -> dict[str, str]:
-    """Each spelling, with the words that replace it. The name as given comes first."""
+    """Map each spelling of the concept to the words that replace it. The plain name comes first."""
     found: dict[str, str] = {}
-    many = [*plurals(concept.stand_in), concept.stand_in][0]
+    plural_stand_in = next(iter(plurals(concept.stand_in)), concept.stand_in)
+    for name in concept.prompt_names:
+        for form in _singular_forms(name, concept.kind):
+            found.setdefault(form, concept.stand_in)
+        for form in _plural_forms(name, concept.kind):
+            found.setdefault(form, plural_stand_in)
     for name in concept.names:
-        for form in _variants(name):
-            found |= {spelling: concept.stand_in for spelling in letter_cases(form) if spelling not in found}
-        if len(parts := name.replace("-", " ").split()) > 1:
-            tags = ("".join(parts), "".join(parts).lower(), "_".join(parts).lower(), "-".join(parts))
-            found |= {tag: concept.stand_in for tag in tags if tag not in found}
-        endings = plurals(name.lower())
-        if endings and name[0].isupper():  # "Batmans" as well as "Batmen", and "Joneses"
-            endings += [name + ("es" if name.endswith("s") else "s"), *[f"{name}esque"] * (concept.kind == "style")]
-        for form in endings:
-            same = name[:-1] + form[len(name) - 1 :] if form.lower().startswith(name[:-1].lower()) else form
-            found |= {one: many for one in (same, form.lower(), form.title(), form.upper()) if one not in found}
-    kept = {phrase.casefold() for phrase in concept.keep}
+        found.setdefault(name, concept.stand_in)
+    kept = {phrase.casefold() for phrase in concept.keep} - {name.casefold() for name in concept.prompt_names}
     return {spelling: stand_in for spelling, stand_in in found.items() if spelling.casefold() not in kept}

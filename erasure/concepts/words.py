@@ -1,4 +1,4 @@
-"""Everyday words, from which training sentences and the keep set are made."""
+"""Everyday words, from which training sentences and the retain set are made."""
 
 SUBJECTS = """
 man woman child girl boy dog cat bird horse cow rabbit fish car bicycle boat truck tree flower house chair lamp

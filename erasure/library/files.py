@@ -1,11 +1,12 @@
-"""What Mapper files and LoRA files share: their names, their record, and careful reading and writing."""
+"""Read and write the safetensors file of one concept, so that damage is named and no earlier file is lost."""
 
 import json
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,74 +18,33 @@ from torch import Tensor
 from ..concepts.concept import Concept
 from ..reporting.errors import ErasureError
 from ..storage.digests import text_digest
-from ..storage.disk import write_whole, writing_to
+from ..storage.disk import replacing, write_whole, writing_to
+from .record import TEXT_ENCODER as TEXT_ENCODER
+from .record import Record as Record
 
 SUFFIX = ".safetensors"
-VERSIONS = {"Mapper": 1, "LoRA": 1}
+VERSIONS = {"Mapper": 2, "LoRA": 2}
 MAX_BYTES = 4 << 30
-TEXT_ENCODER = "text encoder"
 
-_RECORD = "erasure"
-_TRAINING = "erasure_training"
+_RECORD_KEY = "erasure"
 _DAMAGE = (OSError, safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
-_SAME_SIGNATURE = 0.02
-"""Rounding on another device moves a signature less than this; another model or encoder moves it more."""
-
-
-@dataclass(frozen=True)
-class Record:
-    """Everything that went into a file."""
-
-    format: str
-    concept: Concept
-    settings: dict[str, Any]
-    fits: dict[str, Any]
-    """The encoder or model that it was trained through, for people to read."""
-    signatures: dict[str, list[float]]
-    """The answers of the text encoder and, for a LoRA, of the model to a fixed probe."""
-    sentences: list[Sequence[str]] = field(default_factory=list)
-    """Scenes, each with a name for its slot, on which a Mapper is known to work."""
-    results: dict[str, Any] = field(default_factory=dict)
-    """What training measured, such as the final check and the loss curves."""
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> "Record":
-        concept: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in fields["concept"].items()
-        }
-        record = cls(**{**fields, "concept": Concept(**concept)})
-        if not (
-            isinstance(record.settings, dict)
-            and (record.format != "Mapper" or "method" in record.settings)
-            and math.isfinite(sum(record.signatures[TEXT_ENCODER]))
-            and all("{}" in scene and name.strip() for scene, name in record.sentences)
-        ):
-            raise ValueError("its record is inconsistent")
-        return record
-
-    def differences(self, other: "Record") -> list[str]:
-        mine, theirs = (asdict(record.concept) | record.settings for record in (self, other))
-        found = [key for key in mine if mine[key] != theirs.get(key)]
-        for part, own in self.signatures.items():
-            if not close(own, other.signatures.get(part, []), _SAME_SIGNATURE):
-                found.append(f"the {part}")
-        return found
-
-
-def close(first: Sequence[float], second: Sequence[float], share: float) -> bool:
-    return len(first) == len(second) and math.dist(first, second) <= share * math.hypot(*first)
 
 
 def file_name(concept: Concept) -> str:
-    """Safe on every system. The digest keeps apart names that differ only in what had to be dropped."""
+    """Name a concept's file safely for every system. A digest keeps apart names whose letters and digits agree."""
     name = concept.name.casefold()
     slug = re.sub(r"[^a-z0-9]+", "-", name)[:48].strip("-") or "concept"
     return f"{slug}-{text_digest([name])}{SUFFIX}"
 
 
+def shown_name(path: Path) -> str:
+    """Name a file for messages, with its folder: a concept's file has the same name in every library."""
+    return f"{path.parent.name}/{path.name}"
+
+
 @contextmanager
 def blamed(path: Path) -> Iterator[None]:
-    """Whatever goes wrong while the file is read becomes an error that names it."""
+    """Turn whatever goes wrong while the file is read into an error that names the file."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ErasureError(f"{path.name} is over {MAX_BYTES >> 30} GB, too large for a Mapper or a LoRA.")
@@ -97,6 +57,7 @@ def blamed(path: Path) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Any]:
+    """Open a safetensors file. Errors inside the block are blamed on it."""
     if path.suffix.lower() != SUFFIX:
         raise ErasureError(f"{path.name} is not a safetensors file. Convert it, or move it out of the folder.")
     with blamed(path), safetensors.safe_open(path, "pt") as file:
@@ -104,60 +65,72 @@ def reading(path: Path) -> Iterator[Any]:
 
 
 def finite(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies of the tensors, which hold no file open."""
+    """Require the tensors to be finite, and return copies of them, which hold no file open."""
     for key, tensor in tensors.items():
         if not tensor.float().isfinite().all():
             raise ValueError(f"{key} is not finite")
     return {key: tensor.clone() for key, tensor in tensors.items()}
 
 
-def read_record(file: Any, path: Path, expected: str) -> Record | None:
-    """None for a file that this pack did not write."""
-    if (text := (file.metadata() or {}).get(_RECORD)) is None:
+def read_record(file: Any, path: Path, expected_format: str) -> Record | None:
+    """Return the record of an open file, or None if this pack did not write it."""
+    metadata = file.metadata() or {}
+    if _RECORD_KEY not in metadata:
         return None
-    fields = json.loads(text) | json.loads(file.metadata().get(_TRAINING, "{}"))
-    if fields["format"] != expected:
-        raise ErasureError(f"{path.name} is a {fields['format']}, not a {expected}. Use the other loader.")
-    if fields.pop("version") > VERSIONS[expected]:
+    fields = {"revision": 1} | json.loads(metadata[_RECORD_KEY])  # version 1 stored no revision
+    if fields["format"] != expected_format:
+        raise ErasureError(f"{path.name} is a {fields['format']}, not a {expected_format}. Use the other loader.")
+    if fields.pop("version") > VERSIONS[expected_format]:
         raise ErasureError(f"{path.name} was written by a newer release of this pack. Update the pack.")
-    try:
-        return Record.from_fields(fields)
-    except ErasureError as error:
-        raise ValueError(str(error)) from error
+    return Record.from_fields(fields)
 
 
-def is_trained(path: Path, wanted: Record) -> bool:
-    """Whether the file is there already. A file in its place that was made from other inputs is an error."""
+def stored_record(folder: Path, wanted: Record) -> Record | None:
+    """Return the record of the concept's file in the folder, or None if there is no such file yet.
+
+    A file for another encoder or model is an error, since other workflows will still need it.
+    """
+    path = folder / file_name(wanted.concept)
     if not path.exists():
-        return False
+        return None
     with reading(path) as file:
-        found = read_record(file, path, wanted.format)
-        differences = wanted.differences(found) if found else ["its origin"]
-    if differences:
+        stored = read_record(file, path, wanted.format)
+    foreign = wanted.other_models(stored) if stored else ["its origin"]
+    if foreign:
         raise ErasureError(
-            f"{path.parent.name}/{path.name} already holds a different {wanted.format} for {wanted.concept.name!r} "
-            f"(it differs in: {', '.join(differences)}). It was left as it is. Choose another folder, or delete it."
+            f"{shown_name(path)} already holds a different {wanted.format} for {wanted.concept.name!r} "
+            f"(it differs in: {', '.join(foreign)}). It was left as it is. Choose another folder."
         )
-    return True
+    return stored
 
 
-def untrained(folder: Path, records: Sequence[Record]) -> list[Record]:
-    """What is still to train. Clashes and an unwritable folder come to light here, before any work is done."""
-    pending = [record for record in records if not is_trained(folder / file_name(record.concept), record)]
-    if pending:
-        with writing_to(folder), FileLock(folder / ".lock"):
-            pass
-    return pending
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create the folder, and keep other servers from writing to it."""
+    with writing_to(folder), FileLock(folder / ".lock"):
+        yield
+
+
+def _set_aside(path: Path) -> Path:
+    """Copy a file to a name that no loader lists. The file itself stays in use until it is replaced."""
+    names = (path.with_name(f"{path.name}.{number}.old") for number in count(1))
+    copy = next(name for name in names if not name.exists())
+    with path.open("rb") as source, replacing(copy) as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def write(folder: Path, record: Record, tensors: Mapping[str, Tensor], extra: Mapping[str, str] | None = None) -> Path:
-    """Write the whole file or none of it, and never over another."""
+    """Write the whole file or none of it. An outdated file in its place is set aside first."""
     path = folder / file_name(record.concept)
     fields = {"version": VERSIONS[record.format], **asdict(record)}
-    training = {"results": fields.pop("results")}
-    metadata = {_RECORD: json.dumps(fields), _TRAINING: json.dumps(training), **(extra or {})}
-    data = safetensors.torch.save({key: value.detach().cpu().contiguous() for key, value in tensors.items()}, metadata)
-    with writing_to(folder), FileLock(folder / ".lock"):
-        if not is_trained(path, record):  # another server may have finished the same concept meanwhile
-            write_whole(path, data)
+    contiguous = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    with locked(folder):
+        if stored := stored_record(folder, record):
+            changed = record.differences(stored)
+            if not changed:  # another server has finished the same concept meanwhile
+                return path
+            fields["results"]["replaces"] = {"file": _set_aside(path).name, "changed": changed}
+        metadata = {_RECORD_KEY: json.dumps(fields), **(extra or {})}
+        write_whole(path, safetensors.torch.save(contiguous, metadata))
     return path

@@ -1,58 +1,70 @@
-"""Fill a folder with one trained file for each concept."""
+"""Fill a library's folder with one trained file for each concept."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 from ..reporting.errors import ConceptError, ErasureError
 from ..reporting.progress import Progress, part
 from . import files
+from .record import Record
 
 _CURVE_POINTS = 16
 
 
-class Entry(Protocol):
-    """A Mapper or a LoRA."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def record(self) -> files.Record | None: ...
-
-
 def curve(losses: Sequence[float], units: Sequence[float] = ()) -> list[float]:
-    """A loss curve short enough for a report."""
-    stride = -(-len(losses) // _CURVE_POINTS)
-    bins = [slice(start, start + stride) for start in range(0, len(losses), stride)]
-    return [float(f"{fmean(losses[one]) / (fmean(units[one] or [1]) or 1):.4g}") for one in bins]
+    """Shorten a loss curve for a report, by averaging neighbouring steps. Each mean is divided by that of `units`."""
+    stride = (len(losses) + _CURVE_POINTS - 1) // _CURVE_POINTS
+    points = []
+    for start in range(0, len(losses), stride):
+        unit = fmean(units[start : start + stride] or [1]) or 1
+        points.append(float(f"{fmean(losses[start : start + stride]) / unit:.4g}"))
+    return points
+
+
+def untrained(folder: Path, records: Sequence[Record]) -> list[Record]:
+    """Return the records whose files are missing or outdated.
+
+    A file for another model and a folder that cannot be written to come to light here, before any work is done.
+    """
+    pending = []
+    for record in records:
+        stored = files.stored_record(folder, record)
+        if stored is None or record.differences(stored):
+            pending.append(record)
+    if pending:
+        with files.locked(folder):
+            pass
+    return pending
+
+
+def _report_line(folder: Path, record: Record) -> dict[str, Any]:
+    stored = files.stored_record(folder, record)
+    return {"concept": record.concept.name, "file": files.file_name(record.concept), **(stored or record).results}
 
 
 def fill_folder(
-    folder: Path,
-    records: Sequence[files.Record],
-    train: Callable[[files.Record, Progress], None],
-    progress: Progress,
+    folder: Path, records: Sequence[Record], train: Callable[[Record, Progress], None], progress: Progress
 ) -> tuple[list[Path], dict[str, Any]]:
-    """Call `train`, which writes the file, for each record that the folder lacks. Gives every path, and the report."""
-    pending = files.untrained(folder, records)
-    results, failures = {}, []
+    """Call `train`, which writes the file, for each record that needs it. Return every path, and the report."""
+    pending, failures = untrained(folder, records), []
     for index, record in enumerate(pending):
         progress(index / len(pending), concept=record.concept.name, number=index + 1, count=len(pending), losses={})
         try:
             train(record, part(progress, index / len(pending), (index + 1) / len(pending)))
-            with files.reading(path := folder / files.file_name(record.concept)) as file:
-                written = files.read_record(file, path, record.format)
-            results[record.concept.name] = written.results if written else {}
         except ConceptError as error:  # one name must not cost a night's run the others
-            failures.append(str(error))
+            has_old_file = (folder / files.file_name(record.concept)).exists()
+            failures.append(f"{error} Its earlier file is still in use." if has_old_file else str(error))
     if failures:
-        saved = f"{len(records) - len(failures)} of {len(records)} concepts are saved, and a rerun skips them."
-        raise ErasureError("\n".join([*failures, *[saved] * (len(records) > 1)]))
-    paths = {record.concept.name: folder / files.file_name(record.concept) for record in records}
-    return list(paths.values()), {
-        "trained": list(results),
-        "skipped": [name for name in paths if name not in results],
-        "concepts": [{"concept": name, "file": path.name, **results.get(name, {})} for name, path in paths.items()],
+        if len(records) > 1:
+            saved = len(records) - len(failures)
+            failures.append(f"{saved} of {len(records)} concepts are saved with their checks, and a rerun skips them.")
+        raise ErasureError("\n".join(failures))
+    trained = {record.concept.name for record in pending}
+    names = [record.concept.name for record in records]
+    return [folder / files.file_name(record.concept) for record in records], {
+        "trained": [name for name in names if name in trained],
+        "skipped": [name for name in names if name not in trained],
+        "concepts": [_report_line(folder, record) for record in records],
     }

@@ -1,83 +1,79 @@
-"""A Mapper."""
+"""A Mapper: a concept's router, together with the weights that take the concept out of an encoded prompt."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple, Protocol
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..concepts.concept import Concept
-from ..library.files import Record
-from ..reporting.errors import ErasureError
-from ..routing.index import Route
+from ..library.record import Record
+from ..reporting.progress import Progress, Tick
+from ..routing.cached_encoder import CachedEncoder
+from ..routing.check import Sentence
+from ..routing.matches import Route
 from ..routing.router import Router
-from .network import Network, width_of
+from ..routing.training import TrainedRouter
 from .splice import Splice
 
-PAPER = "paper"
+
+class Rewrite(NamedTuple):
+    """What one Mapper makes of a prompt. The splices are applied later, together with those of all other Mappers."""
+
+    hidden_states: Tensor
+    pooled: Tensor | None
+    splices: list[Splice]
+
+
+class Weights(Protocol):
+    """A Mapper's trained part: this pack's `TokenwiseWeights`, or the paper's in `baselines/`."""
+
+    @property
+    def removes_name(self) -> bool:
+        """Whether the router stops finding the name once the weights have been applied."""
+
+    def changes_tokens(self, route: Route) -> bool:
+        """Tell whether `apply` changes any token for this answer of the router."""
+
+    def apply(self, hidden_states: Tensor, pooled: Tensor | None, route: Route) -> Rewrite: ...
+
+    def residual(self, mapper: "Mapper", encoder: CachedEncoder, sentences: Sequence[Sentence], tick: Tick) -> float:
+        """Measure the share of the concept that survives: 1 as if nothing was applied, 0 as if it was never named."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the weights as a Mapper file stores them."""
 
 
 @dataclass(frozen=True)
-class Tokenwise:
-    """The concept's own rows are cut out for the replacement's, so that no prompt weight brings them back. The network
-    takes what the encoder mixed of the concept into every other row out again.
-    """
+class Method:
+    """One way to make a Mapper's weights. The training node's `method` input chooses it."""
 
-    rows: Network
-    pooled: Network | None
-    replacements: Tensor
-    """[tokens, width]"""
-    places: Tensor
-    """For each of the router's patterns to erase, where its replacement starts and stops there."""
-    causal: Tensor
-    """Whether the encoder reads from left to right only. Then rows before the concept hold nothing of it."""
+    name: str
+    default_steps: int
+    train: Callable[[CachedEncoder, TrainedRouter, Sequence[str], int, Random, Progress], tuple[Weights, list[float]]]
+    """It takes the keep file's entries and the number of steps, and returns the weights and each step's loss."""
+    read: Callable[[Mapping[str, Tensor], Router], Weights]
+    """It rebuilds the weights from a file's tensors, and raises a ValueError if they are damaged."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mapper:
     concept: Concept
     source: str
-    weights: Callable[[], Tokenwise | nn.Module]
-    """Read from disk only when first needed. A bare network is the paper's, and acts on every row."""
+    """The file's name, for messages."""
+    weights: Callable[[], Weights]
+    """It reads the weights from disk when it is first called. A prompt needs few of a large library's."""
     router: Router | None = None
     record: Record | None = None
-    """The authors' checkpoints have neither."""
+    """The paper's authors' checkpoints have neither a router nor a record."""
+    fixed_route: Route = field(default_factory=Route)
+    """What stands for the router's answer, on every prompt, if there is no router."""
 
     @property
     def name(self) -> str:
         return self.concept.name
 
-    @property
-    def is_papers(self) -> bool:
-        return self.record is None or self.record.settings["method"] == PAPER
-
     def changes_tokens(self, route: Route) -> bool:
-        """Return whether this Mapper rewrites any token of a prompt that the router answered with `route`."""
-        return bool(route.matches) or self.is_papers
-
-    def foreign(self, detail: str = "") -> ErasureError:
-        return ErasureError(
-            f"The Mapper for {self.concept.name!r} ({self.source}) belongs to another text encoder{detail}. "
-            "Train it again with the CLIP that encodes this prompt."
-        )
-
-    def apply(self, rows: Tensor, pooled: Tensor | None, route: Route) -> tuple[Tensor, Tensor | None, list[Splice]]:
-        """One prompt's rows [tokens, width] and pooled vector without the concept's traces, and what to splice in."""
-        weights = self.weights()
-        if isinstance(weights, nn.Module):
-            if rows.shape[-1] != width_of(weights):
-                raise self.foreign(f" (width {width_of(weights)}, not {rows.shape[-1]})")
-            alike = pooled is not None and pooled.shape == rows.shape[1:]
-            return weights(rows), weights(pooled) if alike else pooled, []
-        if pooled is not None and weights.pooled is not None:
-            pooled = weights.pooled(pooled)
-        if not route.matches or self.router is None:
-            return rows, pooled, []
-        touched = self.router.normaliser.is_text(rows)
-        if weights.causal:
-            touched[: route.matches[0].start] = False
-        splices = [
-            Splice(match.start, match.stop, weights.replacements[slice(*weights.places[match.pattern])])
-            for match in route.matches
-        ]
-        return torch.where(touched[:, None], weights.rows(rows), rows), pooled, splices
+        """Tell whether this Mapper rewrites any token of a prompt that the router answered with `route`."""
+        return route.fired and self.weights().changes_tokens(route)

@@ -11,58 +11,57 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def hidden_width(width: int) -> int:
-    """224 for CLIP, 512 for T5-XXL, and still under a thousand for FLUX.2's 15,360 channels."""
+    """Return the hidden layers' width: 224 for CLIP, 512 for T5-XXL, and under 1,000 for FLUX.2's 15,360 channels."""
     return 32 * max(round(math.sqrt(width) / 4), 4)
 
 
 class Network(nn.Module):
-    """x + MLP(x), row by row. It starts as the exact identity, which is all that the paper's first stage seeks.
+    """Computes x + MLP(x) for each token. It starts as the exact identity, which the paper's first stage trains for.
 
-    It scales with its input, so zeroed rows stay zero and a multiplied prompt is mapped like the plain one.
+    The output scales with the input, so zeroed tokens stay zero and a multiplied prompt is mapped like the plain one.
     """
 
     scale: Tensor
+    """The normaliser's channel scale."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.net = nn.Sequential(
-            nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, hidden), nn.GELU(), last := nn.Linear(hidden, width)
-        )
+        last = nn.Linear(hidden, width)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
+        self.net = nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, hidden), nn.GELU(), last)
         self.register_buffer("scale", torch.ones(width))
 
-    def unit(self, rows: Tensor) -> Tensor:
-        """What counts as 1 in each channel of each row."""
-        return (rows * self.scale).square().mean(-1, keepdim=True).sqrt().clamp(min=1e-20) / self.scale
+    def magnitude(self, tokens: Tensor) -> Tensor:
+        """Return the usual size of each channel of each token. The MLP works in these units."""
+        root_mean_square = (tokens * self.scale).square().mean(-1, keepdim=True).sqrt()
+        return root_mean_square.clamp(min=1e-20) / self.scale
 
-    def forward(self, rows: Tensor) -> Tensor:
-        unit = self.unit(rows)
-        return rows + unit * self.net(rows / unit) * rows.any(-1, keepdim=True)
-
-
-class PaperNetwork(nn.Module):
-    """x + LayerNorm(MLP(x)), with the layers where the authors' checkpoints have them."""
-
-    def __init__(self, width: int, hidden: int) -> None:
-        super().__init__()
-        self.net = nn.Sequential(
-            nn.Linear(width, hidden), nn.GELU(), nn.Dropout(0.1),
-            nn.Linear(hidden, hidden), nn.GELU(), nn.Dropout(0.1),
-            nn.Linear(hidden, width), nn.LayerNorm(width),
-        )  # fmt: skip
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return rows + self.net(rows) * rows.any(-1, keepdim=True)
+    def forward(self, tokens: Tensor) -> Tensor:
+        magnitude = self.magnitude(tokens)
+        mapped = tokens + magnitude * self.net(tokens / magnitude)
+        return torch.where(tokens.any(-1, keepdim=True), mapped, tokens)
 
 
-def from_weights(kind: Callable[[int, int], Module], weights: Mapping[str, Tensor]) -> Module:
+def load_network(kind: Callable[[int, int], Module], weights: Mapping[str, Tensor]) -> Module:
+    """Build a frozen network of the size that the weights have."""
     hidden, width = weights["net.0.weight"].shape
     with torch.device("meta"):
         network = kind(width, hidden)
     network.load_state_dict({key: value.float() for key, value in weights.items()}, assign=True)
+    if not all(layer.weight.any() for layer in network.modules() if isinstance(layer, nn.Linear | nn.LayerNorm)):
+        raise ValueError("its network is all zero")
     return network.requires_grad_(False).eval()
 
 
-def width_of(network: nn.Module) -> int:
+def stored_weights(network: nn.Module) -> dict[str, Tensor]:
+    return {key: value.half() for key, value in network.state_dict().items()}
+
+
+def frozen(network: Module) -> Module:
+    """Move a trained network to the CPU and round it as its file will, so that the check sees what is saved."""
+    return network.cpu().half().float().requires_grad_(False).eval()
+
+
+def input_width(network: nn.Module) -> int:
     return network.get_parameter("net.0.weight").shape[1]

@@ -1,45 +1,79 @@
-"""Row for row, what a sentence with the concept should become (MapRoute, equation 1, for every token)."""
+"""Pair each token of a sentence that names the concept with the token that it should become (MapRoute, equation 1)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..concepts.spellings import spellings
 from ..reporting.progress import Tick
 from ..routing.cached_encoder import CachedEncoder
-from ..routing.encoding import Slot
-from ..routing.examples import Mention, encode_mention
+from ..routing.examples import Examples
+from ..routing.mentions import Mention, encode_mention, with_slot_after_border
+from ..routing.token_spans import TokenSpan
+
+
+class TokenPairs(NamedTuple):
+    """Each tensor is [tokens, 2, width]: a token of the named sentence, and then its counterpart."""
+
+    before: Tensor
+    """The tokens before the concept's first mention."""
+    after: Tensor
+    """The other words, and the end token."""
+    padding: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["TokenPairs"]) -> "TokenPairs":
+        return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def counterparts(length: int, named: Sequence[TokenSpan], replaced: Sequence[TokenSpan]) -> Tensor:
+    """For each of `length` positions in the named sentence, return the same word's position in the replaced one."""
+    positions = torch.arange(length)
+    shifted = positions.clone()
+    for own, other in zip(named, replaced, strict=True):
+        shifted[own.stop :] = positions[own.stop :] + other.stop - own.stop
+    return shifted
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One scene, encoded with the concept and with its replacement."""
+
     named: Mention
     replaced: Mention
 
-    def rows(self, part: str) -> Tensor:
-        """[rows, 2, width]: each row `before` the concept, `after` it or in the `padding`, and its counterpart."""
-        found = []
-        sides = (self.named.encoded.split(), self.replaced.encoded.split(), self.named.slots, self.replaced.slots)
-        for source, target, own, other in zip(*sides, strict=True):
-            index = torch.arange(len(source))
-            bounds = {"before": (0, own.start), "after": (own.stop, own.end + 1), "padding": (own.end + 1, None)}
-            index = index[slice(*bounds[part])]
-            found.append(
-                torch.stack([source[index], target[counterparts(index, own, other).clamp(0, len(target) - 1)]], 1)
-            )
-        return torch.cat(found)
+    def _segment_tokens(self, segment: int) -> TokenPairs:
+        source, target = self.named.encoded.split()[segment], self.replaced.encoded.split()[segment]
+        named, replaced = ([spans[segment] for spans in one.occurrences] for one in (self.named, self.replaced))
+        both = torch.stack([source, target[counterparts(len(source), named, replaced).clamp(0, len(target) - 1)]], 1)
+        is_later_word = torch.zeros(len(source), dtype=torch.bool)
+        padding = named[0].padding_start + 1
+        is_later_word[named[0].start : padding] = True
+        for span in named:
+            is_later_word[span.start_with_space : span.stop] = False
+        return TokenPairs(both[: named[0].start_with_space], both[is_later_word], both[padding:])
+
+    def tokens(self) -> TokenPairs:
+        # Where a name was cut at CLIP's border, only CLIP's own segment has the same words on both sides.
+        segments = 1 if self.named.is_cut else len(self.named.encoded.segments)
+        return TokenPairs.join([self._segment_tokens(segment) for segment in range(segments)])
 
 
-def counterparts(index: Tensor, own: Slot, other: Slot) -> Tensor:
-    """The prefix matches one to one, and the rest is shifted so that the two phrases end together."""
-    return torch.where(index < own.stop, index, index + other.stop - own.stop)
-
-
-def pairs(encoder: CachedEncoder, mentions: Sequence[Mention], tick: Tick) -> list[Pair]:
+def encode_pairs(encoder: CachedEncoder, examples: Examples, tick: Tick) -> list[Pair]:
+    """Encode the scene of each mention again, with the replacement. Mentions with equal counterparts share one."""
+    concept = examples.concept
+    stand_ins = spellings(concept)
     replaced: dict[tuple[str, str, int | None], Mention] = {}
-    for mention in mentions:
-        if (key := (mention.scene, mention.stand_in, mention.padding)) not in replaced:
-            replaced[key] = encode_mention(encoder, mention.scene, mention.stand_in, "", mention.padding, shared=True)
+    pairs = []
+    for mention in examples.mentions:
+        if mention.is_cut and mention.spelling not in concept.prompt_names:
+            continue
+        key = with_slot_after_border(mention), stand_ins[mention.spelling], mention.padding
+        if key not in replaced:
+            replaced[key] = encode_mention(encoder, *key, cached=True)
             tick()
-    return [Pair(mention, replaced[mention.scene, mention.stand_in, mention.padding]) for mention in mentions]
+        pairs.append(Pair(mention, replaced[key]))
+    return pairs

@@ -1,112 +1,94 @@
-"""Train a Mapper on every token of whole sentences (MapRoute, equations 3 to 6, on rows)."""
+"""This pack's Mapper weights, which act on every token of a prompt.
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+The concept's own tokens are cut out and the replacement's are spliced in, so that no prompt weight brings them back. A
+network then removes the trace that the encoder left of the concept in every other token.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from ..library.folder import curve
-from ..reporting.progress import Progress, part
+from ..concepts.sentences import fill
+from ..reporting.progress import Tick
 from ..routing.cached_encoder import CachedEncoder
-from ..routing.examples import Examples
-from ..routing.fitting import patterns
-from .mapper import Tokenwise
-from .network import Network, hidden_width
-from .pairs import Pair
-
-STEPS = 300
-_LEARNING_RATE = 4e-3
-
-_Batches = Callable[[], tuple[Tensor, Tensor]]
-"""Draws rows, and what they should become."""
-
-
-def _pick(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.randint(len(rows), (count,))]
+from ..routing.check import Sentence, check_padding
+from ..routing.matches import Route
+from ..routing.normaliser import Normaliser
+from ..routing.prompt import EncodedPrompt
+from ..routing.router import Router
+from ..storage.tensors import with_prefix, without_prefix
+from .mapper import Mapper, Rewrite
+from .network import Network, input_width, load_network, stored_weights
+from .replacement import Replacements
+from .rewriting import rewrite, route
 
 
-def _row_batches(context: Tensor, padding: Tensor, kept: Tensor) -> _Batches:
-    """Padding holds much of the concept but has most of the rows, so each kind of row gets a fixed share."""
+@dataclass(frozen=True)
+class TokenwiseWeights:
+    normaliser: Normaliser
+    token_network: Network
+    pooled_network: Network | None
+    replacements: Replacements
+    is_causal: bool
+    """Whether the encoder reads left to right only. The tokens before a concept then hold nothing of it."""
 
-    def batch() -> tuple[Tensor, Tensor]:
-        trace = _pick(context, 48).diff(dim=1)[:, 0]  # laid over other words, it teaches contexts never encoded
-        words, plain = _pick(kept, 48), _pick(kept, 16)
-        drawn = torch.cat([_pick(context, 96), _pick(padding if len(padding) else context, 32)])
-        return torch.cat([drawn[:, 0], words - trace, plain]), torch.cat([drawn[:, 1], words, plain])
+    removes_name = True
 
-    return batch
+    def changes_tokens(self, route: Route) -> bool:
+        return bool(route.matches)
 
+    def apply(self, hidden_states: Tensor, pooled: Tensor | None, route: Route) -> Rewrite:
+        if pooled is not None and self.pooled_network is not None:
+            pooled = self.pooled_network(pooled)
+        if not route.matches:
+            return Rewrite(hidden_states, pooled, [])
+        has_trace = self.normaliser.is_text(hidden_states)
+        if self.is_causal:
+            has_trace[: route.matches[0].start] = False
+        cleaned = torch.where(has_trace[:, None], self.token_network(hidden_states), hidden_states)
+        return Rewrite(
+            cleaned, pooled, [self.replacements.splice(hidden_states, cleaned, match) for match in route.matches]
+        )
 
-def _pooled_batches(both: Tensor, kept: Tensor) -> _Batches:
-    def batch() -> tuple[Tensor, Tensor]:
-        # A sentence gives one vector only, so scenes are varied by adding the difference of two others.
-        drawn = _pick(both, 64) + (torch.rand(64, 1).to(kept) * (_pick(kept, 64) - _pick(kept, 64)))[:, None]
-        plain = _pick(kept, 16)
-        return torch.cat([drawn[:, 0], plain]), torch.cat([drawn[:, 1], plain])
+    def _token_sum(self, prompt: EncodedPrompt) -> Tensor:
+        words = prompt.hidden_states[: self.normaliser.padding_start(prompt.hidden_states)]
+        return self.normaliser.directions(words).sum(0)
 
-    return batch
+    def residual(self, mapper: Mapper, encoder: CachedEncoder, sentences: Sequence[Sentence], tick: Tick) -> float:
+        """Compare sums of tokens, so that nothing depends on how a sentence lines up with its rewritten form."""
+        sums = []
+        for index, (scene, name) in enumerate(sentences):
+            padding = check_padding(mapper.concept, index)
+            named = encoder.encode_cached(fill(scene, name), padding).as_prompt()
+            by_hand = encoder.encode_cached(fill(scene, mapper.concept.stand_in), padding).as_prompt()
+            mapped = rewrite(named, route([mapper], named))
+            sums.append(torch.stack([self._token_sum(prompt) for prompt in (named, mapped, by_hand)]))
+            tick()
+        before, after, wanted = torch.stack(sums).unbind(1)
+        # Any change of words moves every token a little. The concept is the part that the other sentences share.
+        concept = (before - wanted).sum(0) - (before - wanted)
+        return float(((after - wanted) * concept).sum() / ((before - wanted) * concept).sum())
 
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = with_prefix("rows.", stored_weights(self.token_network))
+        if self.pooled_network is not None:
+            tensors |= with_prefix("pooled.", stored_weights(self.pooled_network))
+        return tensors | self.replacements.tensors() | {"causal": torch.tensor(self.is_causal)}
 
-def _fit(batch: _Batches, scale: Tensor, steps: int, progress: Progress) -> tuple[Network, list[float]]:
-    network = Network(len(scale), hidden_width(len(scale)))
-    network.scale.copy_(scale)
-    network.to(batch()[0].device)
-    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, _LEARNING_RATE, steps + 1, pct_start=0.1, cycle_momentum=False
-    )
-    losses: list[float] = []
-    for step in range(steps):
-        source, target = batch()
-        loss = ((network(source) - target) / network.unit(source)).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        losses.append(loss.item())
-        progress((step + 1) / steps, losses=lambda: {"mapping": curve(losses)})
-    return network.cpu().half().float().requires_grad_(False), losses  # rounded as the file will round it
-
-
-def _replacements(encoder: CachedEncoder, examples: Examples, both: Sequence[Pair]) -> tuple[Tensor, Tensor]:
-    """Each replacement's rows, averaged over the scenes in which it has its usual tokens."""
-    samples: dict[tuple[int, str], dict[object, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-    for replaced in {id(pair.replaced): pair.replaced for pair in both}.values():
-        for stream, slot in enumerate(replaced.slots):
-            samples[stream, replaced.spelling][slot.phrase if replaced.spelling else ()].append(replaced.phrase(stream))
-    rows, places = torch.zeros(0, encoder.normaliser.width), {}
-    for key, forms in samples.items():
-        if key[1]:
-            usual = torch.stack(max(forms.values(), key=len))
-            mean = functional.normalize(usual.mean(0), dim=-1) * usual.norm(dim=-1, keepdim=True).median(0).values
-        else:
-            mean = rows[:0]
-        places[key], rows = (len(rows), len(rows) + len(mean)), torch.cat([rows, mean])
-    found = patterns(encoder, examples.mentions)
-    return rows, torch.tensor([places[pattern.stream, pattern.mentions[0].stand_in] for pattern in found])
-
-
-def train(
-    encoder: CachedEncoder, examples: Examples, both: Sequence[Pair], steps: int, progress: Progress
-) -> tuple[Tokenwise, list[float]]:
-    device, kept = encoder.base.device, examples.retain_set
-    before, after, padding = (torch.cat([pair.rows(name) for pair in both]) for name in ("before", "after", "padding"))
-    causal = functional.cosine_similarity(before[:, 0], before[:, 1]).quantile(0.05) > 0.9999
-    context = after if causal else torch.cat([before, after])
-    context, padding = (rows[rows[:, 0].any(-1)].to(device) for rows in (context, padding))
-    others = torch.cat([sentence.hidden_states for sentence in kept])
-    batches = _row_batches(context, padding, others[others.any(-1)].to(device))
-    rows, losses = _fit(batches, encoder.normaliser.scale, steps, part(progress, 0, 0.8))
-
-    pooled = None
-    if vectors := [
-        torch.stack([pair.named.pooled, pair.replaced.pooled])
-        for pair in both
-        if pair.named.pooled is not None and pair.replaced.pooled is not None
-    ]:
-        plain = torch.stack([sentence.pooled for sentence in kept if sentence.pooled is not None])
-        batches = _pooled_batches(torch.stack(vectors).to(device), plain.to(device))
-        pooled, _ = _fit(batches, torch.ones(plain.shape[1]), steps, part(progress, 0.8, 1))
-    return Tokenwise(rows, pooled, *_replacements(encoder, examples, both), causal), losses
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor], router: Router) -> "TokenwiseWeights":
+        token_network = load_network(Network, without_prefix("rows.", tensors))
+        pooled_weights = without_prefix("pooled.", tensors)
+        pooled_network = load_network(Network, pooled_weights) if pooled_weights else None
+        pooled_width = len(router.pooled_probe.weights) if router.pooled_probe else 0
+        if not (
+            input_width(token_network) == router.normaliser.width
+            and token_network.scale.all()
+            and pooled_width == (input_width(pooled_network) if pooled_network else 0)
+        ):
+            raise ValueError("its network does not match its router")
+        replacements = Replacements.from_tensors(tensors, router)
+        is_causal = bool(tensors["causal"].any())
+        return cls(router.normaliser, token_network, pooled_network, replacements, is_causal)

@@ -1,66 +1,44 @@
-"""An encoder with the keep set, which is encoded once and serves every concept."""
+"""A text encoder together with all that is worked out once for it and then serves every concept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch.nn import functional
 
-from ..concepts import sentences
 from ..concepts.concept import Concept
+from ..concepts.retained import retained_texts
+from ..concepts.sentences import without
 from ..reporting.errors import ErasureError
 from ..reporting.progress import Tick
 from ..storage.digests import tensor_digest
 from ..storage.store import Store, recent
 from .dictionary import Dictionary, encode_entries
-from .encoding import LEAN, ROOMY, Encoded, Encoder, unpadded
-from .normaliser import Normaliser, Sample, fit_normaliser
-from .token_spans import Pieces
+from .encoding import Encoded, Encoder, unpadded
+from .normaliser import LabelledTokens, Normaliser, fit_normaliser
+from .retain_set import RetainedSentence, encode_retain_set, labelled_tokens
+from .token_spans import SpanFinder
 
-PADDED_EVERY = 6
-"""One sentence in this many has all its padding. The others are lean."""
-_PADDING_ROWS = 3
-_PROBE = "a red kite above an old stone bridge, early in the morning"
-_SHARED = 128
-_ENCODERS_CACHED = 3
-_CACHE_VERSION = "2a"
-"""Raise it when the same texts would give other contents."""
-
-
-@dataclass(frozen=True)
-class Kept:
-    """A sentence that must be left alone, with most of its padding cut, and as the normaliser sees it."""
-
-    hidden_states: Tensor
-    pooled: Tensor | None
-    directions: Tensor
-    joined: Tensor
-
-
-def _sample(encoded: Encoded, joined: Sequence[set[int]]) -> Sample:
-    parts = []
-    for rows, ids, tokens in zip(encoded.split(), encoded.streams, joined, strict=True):
-        end = len(unpadded(ids))
-        index = [*range(end), *range(end, len(ids), max((len(ids) - end) // _PADDING_ROWS, 1))]
-        parts.append((rows[index], torch.tensor([row in tokens for row in index]), torch.tensor(index) > end))
-    return Sample(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _kept(rows: Tensor, pooled: Tensor | None, normaliser: Normaliser) -> Kept:
-    return Kept(rows, pooled, normaliser.directions(rows), normaliser.joined(rows))
+_SIGNATURE_PROMPT = "a red kite above an old stone bridge, early in the morning"
+_SIGNATURE_TOKENS, _SIGNATURE_CHANNELS = 6, 16
+"""Files store the signature, so neither its prompt nor these counts may change."""
+_SENTENCES_IN_MEMORY = 128
+_ENCODERS_ON_DISK = 3
+_CACHE_VERSION = "2"
+"""Raise it when the same texts would give other cache contents."""
 
 
 class CachedEncoder:
-    def __init__(self, encoder: Encoder, cache: Path | None = None) -> None:
-        """With a `cache` folder, the keep set outlives the process."""
-        self.base, self._cache = encoder, cache
-        self.encode_shared = lru_cache(_SHARED)(self.encode)
-        """For sentences with a replacement, which most concepts of a kind have in common."""
+    def __init__(self, base: Encoder, cache: Path | None = None) -> None:
+        """With a `cache` folder, the encoded retain set and dictionaries outlive the process."""
+        self.base = base
+        self._cache = cache
+        self.encode_cached = lru_cache(_SENTENCES_IN_MEMORY)(self.encode)
+        """`encode` for sentences that recur, such as those with a replacement that many concepts share."""
         self._common_words: Dictionary | None = None
-        self._own_words: tuple[Sequence[str], Dictionary] | None = None
+        self._keep_file: tuple[Sequence[str], Dictionary] | None = None
 
     def encode(self, text: str, padding: int | None = None) -> Encoded:
         encoded = self.base.encode(text, padding)
@@ -69,68 +47,71 @@ class CachedEncoder:
         return encoded
 
     @cached_property
-    def pieces(self) -> Pieces:
-        return Pieces(self.base)
+    def span_finder(self) -> SpanFinder:
+        return SpanFinder(self.base)
 
     @cached_property
-    def empty(self) -> Tensor:
-        return self.encode("").hidden_states
+    def _signature_prompt(self) -> Encoded:
+        return self.encode(_SIGNATURE_PROMPT)
 
-    @cached_property
-    def _probe(self) -> Encoded:
-        return self.encode(_PROBE)
+    @property
+    def width(self) -> int:
+        return self._signature_prompt.hidden_states.shape[1]
 
     @cached_property
     def signature(self) -> list[float]:
-        """A few numbers that differ between encoders, and between versions of one."""
-        parts = zip(self._probe.split(), self._probe.streams, strict=True)
-        rows = torch.cat([rows[: len(unpadded(ids))][-6:] for rows, ids in parts])
-        return torch.nn.functional.normalize(rows)[:, :: rows.shape[1] // 16].flatten().tolist()
+        """A few numbers from one fixed prompt, which differ between encoders and between fine-tunes of one."""
+        segments = zip(self._signature_prompt.split(), self._signature_prompt.segments, strict=True)
+        last_words = torch.cat([states[: len(unpadded(ids))][-_SIGNATURE_TOKENS:] for states, ids in segments])
+        return functional.normalize(last_words)[:, :: self.width // _SIGNATURE_CHANNELS].flatten().tolist()
 
     @cached_property
     def _store(self) -> Store | None:
-        """An encoder is known by its exact answer, so that no patched one gets another's rows."""
-        name = tensor_digest(self._probe.hidden_states, self._probe.pooled)[:16]
-        return recent(self._cache, name, _ENCODERS_CACHED) if self._cache else None
+        """The encoder's folder in the cache. It is named by an exact output, so a patched encoder gets its own."""
+        name = tensor_digest(self._signature_prompt.hidden_states, self._signature_prompt.pooled)[:16]
+        return recent(self._cache, name, _ENCODERS_ON_DISK) if self._cache else None
 
-    def _remembered(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
+    def _from_disk(self, name: str, key: Sequence[str], compute: Callable[[], Any]) -> Any:
         return self._store.remember(name, [_CACHE_VERSION, *key], compute) if self._store else compute()
+
+    @cached_property
+    def _fitted(self) -> tuple[Normaliser, dict[str, RetainedSentence]]:
+        texts = retained_texts()
+        encoded = self._from_disk("sentences", texts, lambda: encode_retain_set(self.encode, self.span_finder, texts))
+        tokens = [LabelledTokens(**fields) for fields, _ in encoded]
+        normaliser = fit_normaliser(self.encode("").hidden_states, tokens)
+        return normaliser, {
+            text: RetainedSentence.of(own.hidden_states, pooled, normaliser)
+            for text, own, (_, pooled) in zip(texts, tokens, encoded, strict=True)
+        }
 
     @property
     def normaliser(self) -> Normaliser:
-        return self._common[0]
+        return self._fitted[0]
 
-    def _encode_keep_set(self) -> list[tuple[dict[str, Tensor], Tensor | None]]:
-        found = []
-        for index, text in enumerate(sentences.keep_set()):
-            encoded = self.encode(text, (LEAN if text.count(" ") > 2 else ROOMY) if index % PADDED_EVERY else None)
-            found.append((vars(_sample(encoded, self.pieces.continuations(text))), encoded.pooled))
-        return found
+    def retain_set(self, concept: Concept) -> list[RetainedSentence]:
+        """Return the built-in retained sentences that do not name the concept."""
+        return [self._fitted[1][text] for text in without(concept, retained_texts())]
 
-    @cached_property
-    def _common(self) -> tuple[Normaliser, dict[str, Kept]]:
-        texts = sentences.keep_set()
-        found = self._remembered("sentences", texts, self._encode_keep_set)
-        normaliser = fit_normaliser(self.empty, [Sample(**parts) for parts, _ in found])
-        kept = [_kept(parts["hidden_states"], pooled, normaliser) for parts, pooled in found]
-        return normaliser, dict(zip(texts, kept, strict=True))
+    def retained(self, encoded: Encoded) -> RetainedSentence:
+        """Prepare a further sentence for a concept's retain set."""
+        return RetainedSentence.of(labelled_tokens(encoded).hidden_states, encoded.pooled, self.normaliser)
 
-    def kept(self, encoded: Encoded) -> Kept:
-        return _kept(_sample(encoded, [set()] * len(encoded.streams)).hidden_states, encoded.pooled, self.normaliser)
+    def _dictionary(self, name: str, entries: Sequence[str], tick: Tick) -> Dictionary:
+        """Encode the entries or, if there are none, the encoder's common words."""
 
-    def keep_set(self, concept: Concept) -> list[Kept]:
-        return [self._common[1][text] for text in sentences.without(concept, sentences.keep_set())]
-
-    def _dictionary(self, name: str, own: Sequence[str], tick: Tick) -> Dictionary:
         def encode() -> dict[str, Any]:
-            return encode_entries(self.base, self.normaliser, own or self.base.common_words(), tick)
+            return encode_entries(self.base, self.normaliser, entries or self.base.common_words(), tick)
 
-        key = [tensor_digest(*vars(self.normaliser).values())[:16], *own]
-        return Dictionary(self.base, **self._remembered(name, key, encode))
+        key = [tensor_digest(*self.normaliser.to_tensors().values())[:16], *entries]
+        return Dictionary(self.base, **self._from_disk(name, key, encode))
 
-    def dictionaries(self, own: Sequence[str], tick: Tick) -> list[Dictionary]:
-        """The common words, and `own`, the entries of the user's keep file."""
-        self._common_words = self._common_words or self._dictionary("common words", (), tick)
-        if own and (self._own_words is None or self._own_words[0] != own):
-            self._own_words = own, self._dictionary("keep file", own, tick)
-        return [self._common_words, *([self._own_words[1]] if own and self._own_words else [])]
+    def dictionaries(self, keep_file: Sequence[str], tick: Tick) -> list[Dictionary]:
+        """Return the dictionary of common words and, if the user gave a keep file, the one of its entries."""
+        if self._common_words is None:
+            self._common_words = self._dictionary("common words", (), tick)
+        if not keep_file:
+            return [self._common_words]
+        if self._keep_file is None or self._keep_file[0] != keep_file:
+            self._keep_file = keep_file, self._dictionary("keep file", keep_file, tick)
+        return [self._common_words, self._keep_file[1]]

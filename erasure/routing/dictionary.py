@@ -9,27 +9,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..concepts import sentences
+from ..concepts.retained import packed
 from ..reporting.progress import Tick
-from .encoding import LEAN, Encoder, tokens_before, unpadded
+from .encoding import Encoder, unpadded
 from .normaliser import Normaliser
-from .router import scores
+from .router import scores_of_each
+from .settings import ROUTER
+from .token_spans import tokens_before
 
-_PACK = 20
+_ENTRIES_PER_PROMPT = 20
+_TOKENS_PER_PRODUCT = 4096
+"""The dictionary is kept in bfloat16, and converted in parts of this size to save memory."""
 
 
 def encode_entries(encoder: Encoder, normaliser: Normaliser, entries: Sequence[str], tick: Tick) -> dict[str, Any]:
-    """A `Dictionary`'s fields, without its encoder."""
-    entries = Random(0).sample(entries, len(entries))  # in a sorted list, each word is read in the light of its like
-    starts, parts, count = [], [], 0
-    for index, text in enumerate(sentences.packed(entries, _PACK)):
-        encoded = encoder.encode(text, LEAN)
-        for stream, (rows, ids) in enumerate(zip(encoded.split(), encoded.streams, strict=True)):
-            starts.append((count, index * _PACK, stream))
-            parts.append(normaliser.directions(rows[: len(unpadded(ids))]).bfloat16())
-            count += len(parts[-1])
+    """Encode the entries, many to a prompt. The result is a `Dictionary`'s fields, in a form that can be cached."""
+    entries = Random(0).sample(entries, len(entries))  # in a sorted list, similar neighbours would colour each word
+    starts, directions, tokens = [], [], 0
+    for index, text in enumerate(packed(entries, _ENTRIES_PER_PROMPT)):
+        encoded = encoder.encode(text, ROUTER.short_padding)
+        for segment, (hidden_states, ids) in enumerate(zip(encoded.split(), encoded.segments, strict=True)):
+            starts.append((tokens, index * _ENTRIES_PER_PROMPT, segment))
+            directions.append(normaliser.directions(hidden_states[: len(unpadded(ids))]).bfloat16())
+            tokens += len(directions[-1])
         tick()
-    return {"entries": entries, "starts": starts, "directions": torch.cat(parts)}
+    return {"entries": entries, "starts": starts, "directions": torch.cat(directions)}
 
 
 @dataclass(frozen=True)
@@ -37,28 +41,31 @@ class Dictionary:
     encoder: Encoder
     entries: Sequence[str]
     starts: Sequence[tuple[int, int, int]]
-    """For each stream of each prompt: its first row among all, the prompt's first entry, and the stream."""
+    """For each segment of each prompt: its first token in `directions`, the prompt's first entry, and the segment."""
     directions: Tensor
+    """The normalised tokens of all prompts, one prompt after another, [tokens, width]."""
 
-    def _entry(self, row: int) -> str:
-        start, first, stream = self.starts[bisect_right(self.starts, row, key=lambda place: place[0]) - 1]
-        entries = self.entries[first : first + _PACK]
+    def _entry_at(self, token: int) -> str:
+        """Return the entry that a token of `directions` belongs to."""
+        prompt = bisect_right(self.starts, token, key=lambda start: start[0]) - 1
+        first_token, first_entry, segment = self.starts[prompt]
+        entries = self.entries[first_entry : first_entry + _ENTRIES_PER_PROMPT]
 
-        def begins(count: int) -> int:
-            return tokens_before(self.encoder, ", ".join(entries), len(", ".join([*entries[:count], ""])))[stream]
+        def first_token_of(entry: int) -> int:
+            characters_before = len(", ".join([*entries[:entry], ""]))
+            return tokens_before(self.encoder, ", ".join(entries), characters_before)[segment]
 
-        return entries[max(bisect_right(range(len(entries)), row - start, key=begins) - 1, 0)]
+        following = bisect_right(range(len(entries)), token - first_token, key=first_token_of)
+        return entries[max(following - 1, 0)]
 
-    def nearest(self, prototypes: Sequence[Tensor], least: float, count: int) -> list[tuple[float, str]]:
-        """The entries that score best on any of the patterns, with their scores."""
-        cosines = torch.cat([torch.cat([*prototypes]) @ part.float().T for part in self.directions.split(4096)], 1)
-        best, apart = torch.zeros(cosines.shape[1]), torch.zeros(cosines.shape[1], dtype=torch.bool)
-        for own in cosines.split([len(tokens) for tokens in prototypes]):
-            found = scores(own[None], apart)[0]
-            best[: len(found)] = best[: len(found)].maximum(found)
-        values, rows = best.topk(min(count, len(best)))
-        return [
-            (value, self._entry(row))
-            for value, row in zip(values.tolist(), rows.tolist(), strict=True)
-            if value >= least
-        ]
+    def nearest(self, patterns: Sequence[Tensor], least_score: float, count: int) -> list[tuple[float, str]]:
+        """Return up to `count` entries that score best on any of the patterns, each after its score."""
+        best = torch.zeros(len(self.directions))
+        for start in range(0, len(best), _TOKENS_PER_PRODUCT):
+            directions = self.directions[start : start + _TOKENS_PER_PRODUCT].float()
+            no_continuations = torch.zeros(len(directions), dtype=torch.bool)
+            for scores in scores_of_each(patterns, directions, no_continuations):
+                best[start : start + len(scores)].clamp_(min=scores)
+        scores, tokens = best.topk(min(count, len(best)))
+        found = zip(scores.tolist(), tokens.tolist(), strict=True)
+        return [(score, self._entry_at(token)) for score, token in found if score >= least_score]

@@ -1,4 +1,4 @@
-"""What training needs of a text encoder, and how words are found among its rows."""
+"""What training needs of a text encoder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,84 +7,52 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..concepts.sentences import fill
+from .prompt import EncodedPrompt
 
 Ids = tuple[int, ...]
-
-LEAN, ROOMY = 12, 64
-"""Amounts of padding, which is most of an encode's cost. The first does for a sentence, the second for a few words."""
+"""Token ids."""
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """An encoded text together with its token ids, which only training knows."""
+
     hidden_states: Tensor
     """[tokens, width], in float32 on the CPU."""
     pooled: Tensor | None
-    streams: tuple[Ids, ...]
-    """The token ids behind the rows. Most encoders have one stream; SD3 sets CLIP's rows before T5's."""
+    segments: tuple[Ids, ...]
+    """The ids behind the hidden states. Most encoders give one segment. SD3 puts CLIP's tokens before T5's."""
 
     def split(self) -> tuple[Tensor, ...]:
-        return self.hidden_states.split([len(ids) for ids in self.streams])
+        """Return the hidden states of each segment."""
+        return self.hidden_states.split([len(ids) for ids in self.segments])
+
+    def as_prompt(self) -> EncodedPrompt:
+        return EncodedPrompt.unchanged(self.hidden_states, self.pooled)
 
 
 class Encoder(Protocol):
     name: str
     device: torch.device
-    lanes: tuple[tuple[slice, ...], ...]
-    """For each stream, the channels of each model that writes into its rows. SDXL's two can be given two prompts."""
+    channel_slices: tuple[tuple[slice, ...], ...]
+    """For each segment, the channels that each model writes. SDXL's two models can be given different prompts."""
+    section_length: int | None
+    """CLIP cuts the first segment into sections of this many tokens, each between a start and an end token. It is
+    None for an encoder that reads a prompt whole."""
 
     def encode(self, text: str, padding: int | None = None) -> Encoded:
-        """With at most that much padding, or all that the encoder adds."""
+        """Encode the text with at most `padding` padding tokens, or by default with all that the encoder adds."""
 
     def tokenize(self, text: str) -> tuple[Ids, ...]:
-        """`encode(text).streams`, without the cost."""
+        """Return `encode(text).segments` without running the model."""
 
     def common_words(self) -> Sequence[str]:
-        """Several thousand words that prompts use."""
-
-    def takes_whole(self, text: str) -> bool:
-        """False where the text would be cut into pieces, as CLIP cuts it every 77 tokens."""
+        """List several thousand words that prompts use."""
 
 
-@dataclass(frozen=True)
-class Slot:
-    """Tokens `start:stop` of one stream are the phrase in a scene's slot; from `end` on it is padding."""
-
-    phrase: Ids
-    start: int
-    stop: int
-    end: int
-
-
-def unpadded(ids: Ids, padding: Sequence[int] = ()) -> Ids:
+def unpadded(ids: Ids, other_padding: Sequence[int] = ()) -> Ids:
+    """Cut off the padding, which is the run of the last id and of any id in `other_padding`."""
     length = len(ids)
-    while length and ids[length - 1] in (ids[-1], *padding):
+    while length and ids[length - 1] in (ids[-1], *other_padding):
         length -= 1
     return ids[:length]
-
-
-def _shared(first: Ids, second: Ids) -> int:
-    pairs = list(zip(first, second, strict=False))
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
-
-
-def _slot(ids: Ids, blanks: Sequence[Ids]) -> Slot:
-    """Where `ids` differs from the same sentence with other words in its slot."""
-    start = min(_shared(ids, blank) for blank in blanks)
-    stop = start
-    for blank in blanks:
-        own, other = unpadded(ids, blank[-1:]), unpadded(blank, ids[-1:])
-        stop = max(stop, len(own) - _shared(own[::-1], other[::-1]))
-    return Slot(ids[start:stop], start, stop, len(unpadded(ids)))
-
-
-def slots(encoder: Encoder, scene: str, phrase: str) -> tuple[Slot, ...]:
-    """Where the phrase is in each stream, when it stands in the scene."""
-    own, *blanks = (encoder.tokenize(fill(scene, word)) for word in (phrase, "this", "some"))
-    return tuple(_slot(ids, others) for ids, *others in zip(own, *blanks, strict=True))
-
-
-def tokens_before(encoder: Encoder, text: str, place: int) -> list[int]:
-    """For each stream, how many tokens of the text come before the word boundary at character `place`."""
-    cut = encoder.tokenize(f"{text[:place].rstrip()} this".strip())
-    return [*map(_shared, encoder.tokenize(text), cut)]

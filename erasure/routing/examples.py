@@ -1,166 +1,107 @@
-"""Encoded sentences with a concept and without it: what its router and its Mapper learn from."""
+"""Gather the encoded sentences, with a concept and without it, that its router and its Mapper or LoRA learn from."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-import torch
-from torch import Tensor
-
 from ..concepts import sentences, words
 from ..concepts.concept import Concept
-from ..concepts.spellings import letter_cases, spellings
+from ..concepts.spellings import letter_cases
 from ..reporting.errors import ConceptError
 from ..reporting.progress import Tick
-from .cached_encoder import PADDED_EVERY, CachedEncoder, Kept
-from .encoding import LEAN, ROOMY, Encoded, Slot
+from .cached_encoder import CachedEncoder
+from .mentions import Mention, concept_mentions, distinct_spellings, encode_mention
+from .patterns import group_into_patterns
+from .retain_set import RetainedSentence
+from .settings import ROUTER
 
-_SCENES = 18
-_LONG_SCENES = 4
-_LOOKALIKES = 12
-_BARE_LOOKALIKES = 4
-_ALIKE = 0.28
-
-
-@dataclass(frozen=True)
-class Mention:
-    """A scene with a phrase in its slot."""
-
-    scene: str
-    spelling: str
-    stand_in: str
-    padding: int | None
-    encoded: Encoded
-    slots: tuple[Slot, ...]
-
-    @property
-    def pooled(self) -> Tensor | None:
-        return self.encoded.pooled
-
-    def phrase(self, stream: int) -> Tensor:
-        return self.encoded.split()[stream][self.slots[stream].start : self.slots[stream].stop]
-
-    def words(self) -> Tensor:
-        return torch.cat([rows[: slot.end] for rows, slot in zip(self.encoded.split(), self.slots, strict=True)])
+_NAMESAKE_WEIGHT = 3
+_SCENES_PER_KEPT_PHRASE, _SCENES_PER_LOOKALIKE = 4, 3
 
 
 @dataclass(frozen=True)
 class Examples:
     concept: Concept
     mentions: list[Mention]
-    keep: list[Kept]
-    near: list[Kept]
-    """The concept's neighbours and its replacement, in scenes like its own."""
-    spared: list[Mention]
-    """What the user listed under keep, and the lookalikes."""
-    alike: list[Kept]
-    """Those of them that do not hold the name."""
+    """Sentences that name the concept."""
+    ordinary: list[RetainedSentence]
+    """The built-in retain set."""
+    namesakes: list[RetainedSentence]
+    """Names that share a word with the concept's, and its replacement, in scenes like its own."""
+    hard_negatives: list[Mention]
+    """The user's `keep` phrases and the lookalikes. Each gets a pattern that protects it."""
     lookalikes: list[str]
-
-    @property
-    def retain_set(self) -> list[Kept]:
-        """All that must stay, with what is close to the concept several times."""
-        return self.keep + self.near * 3 + self.alike
-
-
-def encode_mention(
-    encoder: CachedEncoder,
-    scene: str,
-    spelling: str,
-    stand_in: str = "",
-    padding: int | None = None,
-    shared: bool = False,
-) -> Mention:
-    encoded = (encoder.encode_shared if shared else encoder.encode)(sentences.fill(scene, spelling), padding)
-    return Mention(scene, spelling, stand_in, padding, encoded, encoder.pieces.slots(scene, spelling))
-
-
-def _distinct(encoder: CachedEncoder, forms: Iterable[str]) -> list[str]:
-    """Those that need a pattern. CLIP ignores letter case, and many a plural is the singular and an s."""
-    by_ids: dict[object, str] = {}
-    for form in forms:
-        if encoder.pieces.stems(form) not in by_ids:
-            by_ids.setdefault(encoder.pieces.tokens(form), form)
-    return list(by_ids.values())
+    """The dictionary's words that the encoder takes to be most like the concept."""
+    retain_set: list[RetainedSentence]
+    """All sentences that do not name the concept, with the namesakes several times."""
 
 
 def _require_readable(encoder: CachedEncoder, concept: Concept) -> None:
-    for name in concept.names:
+    for name in concept.prompt_names:
         # T5 gives one "unknown" token for any run of Chinese or emoji, so a router would fire on all of them.
-        if encoder.base.tokenize(name) == encoder.base.tokenize("".join(char * 2 for char in name)):
+        doubled = "".join(character * 2 for character in name)
+        if encoder.base.tokenize(name) == encoder.base.tokenize(doubled):
             raise ConceptError(
                 f"The text encoder has no tokens for {name!r}, so it cannot tell it from other names. "
                 "Give the name in a script that the encoder reads."
             )
 
 
-def _mentions(encoder: CachedEncoder, concept: Concept, rng: Random, tick: Tick) -> list[Mention]:
-    """Every spelling in short prompts and in long ones, and wherever else its tokens differ."""
-    stand_ins = spellings(concept)
-    forms = _distinct(encoder, stand_ins)
-    widest = max(forms, key=len)
+def _lookalikes(
+    encoder: CachedEncoder, concept: Concept, mentions: Sequence[Mention], keep_file: Sequence[str], tick: Tick
+) -> list[str]:
+    """Find the words that the encoder puts closest to the concept, as it puts "bathroom" close to "toilet".
 
-    def fits(scene: str) -> bool:
-        return encoder.base.takes_whole(sentences.fill(scene, f"{widest} {concept.stand_in}"))
+    No threshold separates such words from the concept, but a pattern for each does.
+    """
+    patterns = [pattern.prototypes() for pattern in group_into_patterns(encoder, mentions, by_context=False)]
+    scored = []
+    for dictionary in encoder.dictionaries(keep_file, tick):
+        scored += dictionary.nearest(patterns, ROUTER.lookalike_score, 2 * ROUTER.lookalikes)
+    nearest = list(dict.fromkeys(word for _, word in sorted(scored, reverse=True)))
+    name_parts = {part for name in concept.names for part in re.findall(r"\w+", name.casefold())}
+    others = [word for word in sentences.without(concept, nearest) if word.casefold() not in name_parts]
+    return others[: ROUTER.lookalikes]
 
-    scenes = sentences.scenes(concept, _SCENES, rng, words.NOUNS)
-    short = scenes[_LONG_SCENES:]
-    long = [sentences.lengthened(concept, scene, fits, rng) for scene in scenes[:_LONG_SCENES]]
-    padded, found = short[2::PADDED_EVERY], []
-    for index, form in enumerate(forms):
-        chosen = [*rng.sample(short[:5], 3), rng.choice(long[:2])] if index else [*short, *long]
-        if form.isupper():
-            chosen[0] = short[0].upper()
-        seen = {encoder.pieces.tokens(form)}
-        for scene in sentences.UNSPACED:
-            if (tokens := encoder.pieces.tokens(form, scene)) not in seen:
-                seen.add(tokens)
-                chosen.append(scene)
-        for scene in chosen:
-            found.append(
-                encode_mention(encoder, scene, form, stand_ins[form], LEAN if index or scene not in padded else None)
-            )
-            tick()
-        for scene in (sentences.BARE, *sentences.SHORT[: 1 if index else None]):
-            found.append(encode_mention(encoder, scene, form, stand_ins[form], ROOMY))
+
+def _namesakes(encoder: CachedEncoder, concept: Concept, rng: Random, tick: Tick) -> list[RetainedSentence]:
+    phrases = [*sentences.namesakes(concept, rng), concept.stand_in]
+    found = []
+    for scene, phrase in zip(sentences.scenes(concept, len(phrases), rng, words.NOUNS), phrases, strict=True):
+        found.append(encoder.retained(encoder.encode(sentences.fill(scene, phrase), ROUTER.short_padding)))
+        tick()
     return found
 
 
-def _lookalikes(
-    encoder: CachedEncoder, concept: Concept, mentions: Sequence[Mention], own: Sequence[str], tick: Tick
-) -> list[str]:
-    """An encoder sets "bathroom" close to "toilet". No threshold parts them, but a pattern for each does."""
-    forms: dict[object, list[Tensor]] = defaultdict(list)
-    for mention in mentions:
-        for stream, slot in enumerate(mention.slots):
-            forms[stream, slot.phrase].append(encoder.normaliser.directions(mention.phrase(stream)))
-    prototypes = [torch.nn.functional.normalize(torch.stack(own).sum(0)) for own in forms.values() if len(own[0])]
-    scored = [
-        one for book in encoder.dictionaries(own, tick) for one in book.nearest(prototypes, _ALIKE, 2 * _LOOKALIKES)
-    ]
-    found = [*dict.fromkeys(word for _, word in sorted(scored, reverse=True))]
-    parts = {part for name in concept.names for part in re.findall(r"\w+", name.casefold())}
-    return [word for word in sentences.without(concept, found) if word.casefold() not in parts][:_LOOKALIKES]
-
-
-def gather(encoder: CachedEncoder, concept: Concept, rng: Random, tick: Tick, own: Sequence[str] = ()) -> Examples:
-    _require_readable(encoder, concept)
-    mentions, near, spared = _mentions(encoder, concept, rng, tick), [], []
-    phrases = [*sentences.namesakes(concept, rng), concept.stand_in]
-    for scene, phrase in zip(sentences.scenes(concept, len(phrases), rng, words.NOUNS), phrases, strict=True):
-        near.append(encoder.kept(encoder.encode(sentences.fill(scene, phrase), LEAN)))
-        tick()
-    listed = [form for phrase in concept.keep for form in _distinct(encoder, letter_cases(phrase))]
-    lookalikes = [word for word in _lookalikes(encoder, concept, mentions, own, tick) if word not in listed]
-    for phrase in (*listed, *lookalikes):
-        for scene in sentences.scenes(concept, 4 if phrase in concept.keep else 3, rng, words.NOUNS):
-            spared.append(encode_mention(encoder, scene, phrase, padding=LEAN))
+def _hard_negatives(
+    encoder: CachedEncoder, concept: Concept, kept: Sequence[str], lookalikes: Sequence[str], rng: Random, tick: Tick
+) -> list[Mention]:
+    found = []
+    for phrase in (*kept, *lookalikes):
+        count = _SCENES_PER_KEPT_PHRASE if phrase in concept.keep else _SCENES_PER_LOOKALIKE
+        for scene in sentences.scenes(concept, count, rng, words.NOUNS):
+            found.append(encode_mention(encoder, scene, phrase, ROUTER.short_padding))
             tick()
-        if phrase in (*concept.keep, *lookalikes[:_BARE_LOOKALIKES]):
-            spared += [
-                encode_mention(encoder, scene, phrase, padding=ROOMY) for scene in (sentences.BARE, sentences.SHORT[0])
-            ]
-    unnamed = [encoder.kept(one.encoded) for one in spared if sentences.without(concept, [one.spelling])]
-    return Examples(concept, mentions, encoder.keep_set(concept), near, spared, unnamed, lookalikes)
+        if phrase in (*concept.keep, *lookalikes[: ROUTER.bare_lookalikes]):
+            for scene in (sentences.BARE, sentences.SHORT[0]):
+                found.append(encode_mention(encoder, scene, phrase, ROUTER.long_padding))
+    return found
+
+
+def gather_examples(
+    encoder: CachedEncoder, concept: Concept, rng: Random, tick: Tick, keep_file: Sequence[str] = ()
+) -> Examples:
+    _require_readable(encoder, concept)
+    mentions = concept_mentions(encoder, concept, rng, tick)
+    namesakes = _namesakes(encoder, concept, rng, tick)
+    kept = [form for phrase in concept.keep for form in distinct_spellings(encoder, letter_cases(phrase))]
+    lookalikes = [word for word in _lookalikes(encoder, concept, mentions, keep_file, tick) if word not in kept]
+    hard_negatives = _hard_negatives(encoder, concept, kept, lookalikes, rng, tick)
+
+    ordinary = encoder.retain_set(concept)
+    without_name = [
+        encoder.retained(one.encoded) for one in hard_negatives if not sentences.names(concept, one.spelling)
+    ]
+    retain_set = [*ordinary, *namesakes * _NAMESAKE_WEIGHT, *without_name]
+    return Examples(concept, mentions, ordinary, namesakes, hard_negatives, lookalikes, retain_set)

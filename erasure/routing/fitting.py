@@ -1,122 +1,141 @@
-"""Fit a router: a pattern for each way in which a concept is tokenised, and thresholds that spare everything else."""
+"""Fit a router: choose each pattern's threshold, so that it finds the concept and leaves the retain set alone."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..concepts import sentences
-from .cached_encoder import CachedEncoder, Kept
-from .encoding import Ids
-from .examples import Examples, Mention
-from .probes import discriminant
-from .router import CONTAINER, ERASE, RIVAL, Router, scores
+from .cached_encoder import CachedEncoder
+from .examples import Examples
+from .patterns import Pattern, group_into_patterns
+from .probes import LinearProbe, discriminant
+from .router import Role, Router, scores_of_each
+from .settings import ROUTER
 
-_MARGIN = 0.2
-"""A threshold lies this far from the best score on the keep set towards the pattern's usual score."""
-_LEAST = 0.72
-_MOST = 0.85
-"""It stays between these shares of the usual score. Where the two sets overlap, recall wins."""
-_LONE, _BARE = 0.85, 0.92
-"""The usual score of a pattern that was seen only once, and of the bare phrase, which only the padding can change."""
-_KEEP_MARGIN = 0.5
-"""A phrase that holds the name lets the concept's rows through, so it has to match more surely."""
-_POOLED_SPREADS = 6.0
-_FOLDS = 8
+_LEAST_CONTAINER_GAP = 0.02
 
 
 @dataclass(frozen=True)
-class Pattern:
-    stream: int
-    mentions: list[Mention]
-    """Those in which the phrase has the same tokens. The bare phrase, and the shortest prompts, have their own."""
-    lane: slice
+class ScoreSpread:
+    """How the scores of a concept's patterns vary on this encoder, measured on held-out sentences."""
+
+    lowest_share: float
+    """A new mention is expected to reach at least this share of its pattern's usual score."""
+    one_sentence_share: float
+    """A pattern that was made from one sentence usually gives others this share of what it gives that sentence."""
+
+    @classmethod
+    def measured(cls, patterns: Sequence[Pattern]) -> "ScoreSpread":
+        several = [pattern for pattern in patterns if not pattern.has_one_sentence]
+        held_out = [pattern.held_out_scores() for pattern in several]
+        shares = torch.cat([scores / scores.mean() for scores in held_out])
+        pairwise = [pattern.pairwise_score() / float(pattern.training_scores().mean()) for pattern in several]
+        return cls(1 - ROUTER.recall_spreads * float(shares.std()), fmean(pairwise))
+
+    def usual_score(self, pattern: Pattern) -> float:
+        """Return the score that the pattern is expected to give a new mention."""
+        if not pattern.has_one_sentence:
+            usual = float(pattern.held_out_scores().mean())
+            return usual * ROUTER.bare_share if pattern.is_bare else usual
+        share = ROUTER.bare_share if pattern.is_bare else self.one_sentence_share
+        return float(pattern.training_scores().mean()) * share
 
 
-def patterns(encoder: CachedEncoder, mentions: Sequence[Mention]) -> list[Pattern]:
-    groups: dict[tuple[int, Ids, bool, bool], list[Mention]] = defaultdict(list)
-    for mention in mentions:
-        for stream, slot in enumerate(mention.slots):
-            if slot.phrase:
-                groups[stream, slot.phrase, mention.scene == sentences.BARE, mention.scene in sentences.SHORT].append(
-                    mention
-                )
-    return [Pattern(stream, own, lane) for (stream, *_), own in groups.items() for lane in encoder.base.lanes[stream]]
+def concept_threshold(usual: float, best_retained: float, lowest_share: float) -> float:
+    """Place a threshold between a pattern's best score on the retain set and its usual score on the concept.
 
-
-def _prototype(encoder: CachedEncoder, pattern: Pattern) -> tuple[Tensor, float]:
-    """With its usual score. Each sample is scored against the others alone, as a new prompt would be."""
-    samples = encoder.normaliser.directions(
-        torch.stack([mention.phrase(pattern.stream) for mention in pattern.mentions])
-    )
-    own = torch.zeros_like(samples)
-    own[..., pattern.lane] = samples[..., pattern.lane]
-    others = own.sum(0) - own if len(own) > 1 else own
-    cosines = (samples * functional.normalize(others, dim=-1)).sum(-1)
-    usual = float(cosines.mean(1).lerp(cosines.amin(1), 0.5).mean())
-    if pattern.mentions[0].scene == sentences.BARE:
-        usual *= _BARE
-    elif len(own) == 1:
-        usual *= _LONE
-    return functional.normalize(own.sum(0), dim=-1), usual
-
-
-def _best(prototypes: Sequence[Tensor], directions: Tensor, joined: Tensor) -> list[float]:
-    cosines = (torch.cat([*prototypes]) @ directions.T).split([len(tokens) for tokens in prototypes])
-    return [float(scores(one[None], joined).max()) for one in cosines]
-
-
-def _pooled_reading(examples: Examples) -> Tensor:
-    """Fisher's discriminant, scaled to read 0 on other prompts and 1 on the concept's. It fires only when sure.
-
-    Its scale and its noise come from sentences that were left out of the fit, fold by fold.
+    Where the two overlap, finding the concept matters more. Where the encoder's scores vary widely, the threshold
+    comes down to the lowest score expected of a mention, as far as the retain set allows.
     """
-    groups: list[Sequence[Mention | Kept]] = [examples.mentions, examples.keep, [*examples.near, *examples.spared]]
-    own, others, near = ([one.pooled for one in group if one.pooled is not None] for group in groups)
-    if not own:
-        return torch.zeros(0)
-    named, plain, rivals = (functional.normalize(torch.stack(group), dim=1) for group in (own, others, others + near))
-    centre, fits, signals, noises = plain.mean(0), [], [], []
-    for fold in range(_FOLDS):
-        own_out, out = (torch.arange(len(group)) % _FOLDS == fold for group in (named, plain))
-        fits.append(discriminant(named[~own_out].mean(0) - centre, plain[~out], 0.02))
-        signals.append((named[own_out] - centre) @ fits[-1])
-        noises.append((plain[out] - centre) @ fits[-1])
-    unit = torch.cat(signals).mean().abs().clamp(min=1e-6)
-    reading, noise = torch.stack(fits).mean(0) / unit, torch.cat(noises).std() / unit
-    rival = ((rivals - centre) @ reading).max()
-    threshold = max(rival + _MARGIN, _POOLED_SPREADS * noise, torch.tensor(0.5))
-    if threshold > _MOST:  # this pooled vector does not tell the concept from other things
-        reading, threshold = torch.zeros_like(reading), torch.tensor(1.0)
-    return torch.cat([reading, torch.stack([-centre @ reading, threshold])])
+    threshold = best_retained + ROUTER.margin * (usual - best_retained)
+    threshold = min(max(threshold, ROUTER.least_share * usual), ROUTER.most_share * usual)
+    return min(threshold, max(lowest_share * usual, best_retained + ROUTER.retain_gap))
 
 
-def fit_router(encoder: CachedEncoder, examples: Examples) -> Router:
-    """Its first patterns are `patterns(encoder, examples.mentions)`, in that order."""
-    concept, normaliser, others = examples.concept, encoder.normaliser, [*examples.keep, *examples.near]
-    prototypes, usuals = zip(*(_prototype(encoder, one) for one in patterns(encoder, examples.mentions)), strict=True)
-    rivals = _best(prototypes, torch.cat([one.directions for one in others]), torch.cat([one.joined for one in others]))
-    found = [
-        (tokens, min(max(rival + _MARGIN * (usual - rival), _LEAST * usual), _MOST * usual), ERASE)
-        for tokens, usual, rival in zip(prototypes, usuals, rivals, strict=True)
-    ]
-    if spared := patterns(encoder, examples.spared):
-        named = torch.cat([mention.words() for mention in examples.mentions])
-        own = [_prototype(encoder, pattern) for pattern in spared]
-        rivals = _best([tokens for tokens, _ in own], normaliser.directions(named), normaliser.joined(named))
-        for pattern, (tokens, usual), rival in zip(spared, own, rivals, strict=True):
-            if sentences.without(concept, [pattern.mentions[0].spelling]):
-                found.append((tokens, min(threshold for _, threshold, role in found if role == ERASE), RIVAL))
-            else:
-                found.append((tokens, min(rival + _KEEP_MARGIN * max(usual - rival, 0.02), 1.0), CONTAINER))
-    return Router(
-        normaliser,
-        torch.cat([tokens for tokens, _, _ in found]).half(),
-        torch.tensor([len(tokens) for tokens, _, _ in found]),
-        torch.tensor([threshold for _, threshold, _ in found]),
-        torch.tensor([role for _, _, role in found]),
-        _pooled_reading(examples),
+def _best_scores(patterns: Sequence[Pattern], directions: Tensor, continues_word: Tensor) -> list[float]:
+    """Return each pattern's best score anywhere in the tokens."""
+    prototypes = [pattern.prototypes() for pattern in patterns]
+    return [float(scores.max()) for scores in scores_of_each(prototypes, directions, continues_word)]
+
+
+def fit_pooled_probe(named: Tensor, ordinary: Tensor, hard_negatives: Tensor) -> LinearProbe:
+    """Fit Fisher's discriminant to pooled vectors [sentences, width], with a threshold that only the concept reaches.
+
+    The probe is the mean of several folds. Its scale and its noise come from the sentences that each fold left out.
+    """
+    named, ordinary, hard_negatives = (functional.normalize(group) for group in (named, ordinary, hard_negatives))
+    centre = ordinary.mean(0)
+    folds, signals, noises = [], [], []
+    for fold in range(ROUTER.pooled_folds):
+        named_out = torch.arange(len(named)) % ROUTER.pooled_folds == fold
+        ordinary_out = torch.arange(len(ordinary)) % ROUTER.pooled_folds == fold
+        weights = discriminant(named[~named_out].mean(0) - centre, ordinary[~ordinary_out], ROUTER.pooled_shrinkage)
+        folds.append(weights)
+        signals.append((named[named_out] - centre) @ weights)
+        noises.append((ordinary[ordinary_out] - centre) @ weights)
+
+    signal = torch.cat(signals).mean().abs().clamp(min=1e-6)
+    weights, noise = torch.stack(folds).mean(0) / signal, float(torch.cat(noises).std() / signal)
+    best_ordinary = float(((ordinary - centre) @ weights).quantile(1 - ROUTER.pooled_outliers))
+    best_hard = float(((hard_negatives - centre) @ weights).max())
+    threshold = max(max(best_ordinary, best_hard) + ROUTER.margin, ROUTER.pooled_spreads * noise, 0.5)
+    if threshold > ROUTER.most_share:  # this pooled vector does not tell the concept from other things
+        return LinearProbe(torch.zeros_like(weights), bias=0, threshold=1)
+    return LinearProbe(weights, float(-centre @ weights), threshold)
+
+
+def _pooled_probe(examples: Examples) -> LinearProbe | None:
+    named = [one.pooled for one in examples.mentions if one.pooled is not None and not one.is_cut]
+    ordinary = [one.pooled for one in examples.ordinary if one.pooled is not None]
+    hard = [one.pooled for one in examples.namesakes if one.pooled is not None]
+    hard += [one.pooled for one in examples.hard_negatives if one.pooled is not None]
+    return fit_pooled_probe(torch.stack(named), torch.stack(ordinary), torch.stack(hard)) if named else None
+
+
+def _protecting_thresholds(
+    encoder: CachedEncoder, examples: Examples, patterns: Sequence[Pattern], spread: ScoreSpread, rival_threshold: float
+) -> list[tuple[float, Role]]:
+    """Give each hard negative's pattern its threshold and its role."""
+    if not patterns:
+        return []
+    named = torch.cat([mention.words() for mention in examples.mentions])
+    on_concept = _best_scores(patterns, encoder.normaliser.directions(named), encoder.normaliser.continues_word(named))
+    found = []
+    for pattern, best_on_concept in zip(patterns, on_concept, strict=True):
+        if sentences.names(examples.concept, pattern.spelling):
+            gap = max(spread.usual_score(pattern) - best_on_concept, _LEAST_CONTAINER_GAP)
+            found.append((min(best_on_concept + ROUTER.container_margin * gap, 1.0), Role.CONTAINER))
+        else:
+            found.append((rival_threshold, Role.RIVAL))
+    return found
+
+
+def fit_router(encoder: CachedEncoder, examples: Examples) -> tuple[Router, list[Pattern]]:
+    """Return the router, and the concept's own patterns in the order in which the router numbers them."""
+    own = group_into_patterns(encoder, examples.mentions)
+    spread = ScoreSpread.measured(own)
+    retained = [*examples.ordinary, *examples.namesakes]
+    best_retained = _best_scores(
+        own, torch.cat([one.directions for one in retained]), torch.cat([one.continues_word for one in retained])
     )
+    thresholds = [
+        concept_threshold(spread.usual_score(pattern), best, spread.lowest_share)
+        for pattern, best in zip(own, best_retained, strict=True)
+    ]
+    protecting = group_into_patterns(encoder, examples.hard_negatives)
+    protections = _protecting_thresholds(encoder, examples, protecting, spread, min(thresholds))
+
+    prototypes = [pattern.prototypes() for pattern in (*own, *protecting)]
+    router = Router(
+        encoder.normaliser,
+        torch.cat(prototypes).half(),
+        torch.tensor([len(tokens) for tokens in prototypes]),
+        torch.tensor([*thresholds, *(threshold for threshold, _ in protections)]),
+        torch.tensor([Role.CONCEPT] * len(own) + [role for _, role in protections]),
+        _pooled_probe(examples),
+    )
+    return router, own

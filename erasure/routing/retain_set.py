@@ -1,0 +1,57 @@
+"""The retain set: encoded sentences that name no concept, on which no router may fire and no Mapper may act."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .encoding import Encoded, unpadded
+from .normaliser import LabelledTokens, Normaliser
+from .settings import ROUTER
+from .token_spans import SpanFinder
+
+_PADDING_TOKENS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class RetainedSentence:
+    """One sentence of the retain set, with most of its padding cut."""
+
+    hidden_states: Tensor
+    pooled: Tensor | None
+    directions: Tensor
+    continues_word: Tensor
+    """The last two are what the normaliser makes of the hidden states."""
+
+    @classmethod
+    def of(cls, hidden_states: Tensor, pooled: Tensor | None, normaliser: Normaliser) -> "RetainedSentence":
+        directions, continues_word = normaliser.directions(hidden_states), normaliser.continues_word(hidden_states)
+        return cls(hidden_states, pooled, directions, continues_word)
+
+
+def labelled_tokens(encoded: Encoded, continuations: Sequence[set[int]] | None = None) -> LabelledTokens:
+    """Take all of a sentence's words and a few of its padding tokens, and label them."""
+    parts = []
+    for segment, (hidden_states, ids) in enumerate(zip(encoded.split(), encoded.segments, strict=True)):
+        end_token = len(unpadded(ids))
+        stride = max((len(ids) - end_token) // _PADDING_TOKENS_KEPT, 1)
+        positions = torch.tensor([*range(end_token), *range(end_token, len(ids), stride)])
+        continuing = torch.tensor(list(continuations[segment] if continuations else ()), dtype=torch.long)
+        parts.append(LabelledTokens(hidden_states[positions], torch.isin(positions, continuing), positions > end_token))
+    return LabelledTokens.join(parts)
+
+
+def encode_retain_set(
+    encode: Callable[[str, int | None], Encoded], span_finder: SpanFinder, texts: Sequence[str]
+) -> list[tuple[dict[str, Any], Tensor | None]]:
+    """Return the fields of each text's `LabelledTokens`, and its pooled vector, in a form that can be cached."""
+    found = []
+    for index, text in enumerate(texts):
+        padding: int | None = ROUTER.short_padding if len(text.split()) > 3 else ROUTER.long_padding
+        if index % ROUTER.fully_padded_every == 0:
+            padding = None
+        encoded = encode(text, padding)
+        found.append((vars(labelled_tokens(encoded, span_finder.continuations(text))), encoded.pooled))
+    return found
