@@ -13,11 +13,12 @@ import torch
 
 from . import host  # isort: skip
 
+from erasure.baselines.paper_mapper import PAPER, train_network
+from erasure.baselines.top_k import TopKRouting
 from erasure.host.encoder import HostEncoder
-from erasure.maproute import clip_aided, paper
+from erasure.maproute.conditioning import map_route
 from erasure.maproute.mapper import Mapper
 from erasure.maproute.mapper_file import read_mapper
-from erasure.maproute.rewriting import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.reporting.progress import quiet
 from erasure.routing.cached_encoder import CachedEncoder
@@ -51,49 +52,49 @@ def conditioning(encoded: Encoded) -> list:
 
 
 def train(
-    encoder: Metered, corpus: CachedEncoder, folder: Path, count: int
+    encoder: Metered, cached: CachedEncoder, folder: Path, count: int
 ) -> tuple[list[Mapper], list[tuple[float, ...]]]:
     """With each concept's seconds, encodes and seconds spent encoding, its checks and its file included."""
     mappers, costs = [], []
     for concept in CONCEPTS[:count]:
         before = time.perf_counter(), encoder.encodes, encoder.spent
-        trained, report = train_mappers([concept], corpus, folder, MapperSettings(), quiet)
+        trained, report = train_mappers([concept], cached, folder, MapperSettings(), quiet)
         after = time.perf_counter(), encoder.encodes, encoder.spent
         mappers += trained
         costs += [tuple(new - old for new, old in zip(after, before, strict=True))] * len(report["trained"])
     return mappers, costs
 
 
-def released_recipe(corpus: CachedEncoder) -> float:
+def released_recipe(cached: CachedEncoder) -> float:
     """Seconds for its 330,000 steps, from 200 of the cheaper first stage. Its 23,578 encodes are not counted."""
     marks: list[float] = []
     with torch.enable_grad():
-        paper.train(corpus, CONCEPTS[0], ["tree"], 440, Random(0), lambda _, **__: marks.append(time.perf_counter()))
-    return (marks[210] - marks[10]) / 200 * paper.STEPS
+        train_network(cached, CONCEPTS[0], ["tree"], 440, Random(0), lambda _, **__: marks.append(time.perf_counter()))
+    return (marks[210] - marks[10]) / 200 * PAPER.default_steps
 
 
-def training_costs(corpus: CachedEncoder, costs: Sequence[tuple[float, ...]]) -> None:
+def training_costs(cached: CachedEncoder, costs: Sequence[tuple[float, ...]]) -> None:
     heading("Training", "Seconds a concept", "Encodes, mean and most", "Released recipe, extrapolated", "Ratio")
-    own, theirs = fmean(cost[0] for cost in costs[1:]), released_recipe(corpus)
+    own, theirs = fmean(cost[0] for cost in costs[1:]), released_recipe(cached)
     encodes = [cost[1] for cost in costs[1:]]
     row(
         "flan-t5-base", f"{own:.1f}", f"{fmean(encodes):.0f}, {max(encodes)}", f"{theirs:.0f} s", f"{theirs / own:.0f}x"
     )
-    row("the first concept, with the keep set", f"{costs[0][0]:.1f}", costs[0][1], "", "")
+    row("the first concept, with the retain set", f"{costs[0][0]:.1f}", costs[0][1], "", "")
 
 
 def at_full_width(folder: Path) -> None:
     encoder = Metered(host.wide_t5())
-    corpus = CachedEncoder(encoder)
-    _, (_, (whole, _, encoding)) = train(encoder, corpus, folder, 2)
+    cached = CachedEncoder(encoder)
+    _, (_, (whole, _, encoding)) = train(encoder, cached, folder, 2)
     size = max(path.stat().st_size for path in folder.glob("*.safetensors"))
     heading("T5-XXL's width, random weights", "Seconds a concept, from one layer times 24", "Of that, encoding", "File")
     row("", f"{whole + 23 * encoding:.0f}", f"{24 * encoding:.0f}", f"{size / 1e6:.1f} MB")
 
 
-def accuracy(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
+def accuracy(cached: CachedEncoder, mappers: list[Mapper], prompts: Prompts, count: int) -> None:
     rng, decoder, concepts = Random(7), Decoder(host.T5_BASE), [mapper.concept for mapper in mappers]
-    papers = {k: clip_aided.top_k(corpus, mappers, k) for k in (2, 5)}
+    papers = {k: TopKRouting(cached, mappers, k) for k in (2, 5)}
     heading(f"{len(mappers)} concepts loaded", "Count", "This pack", "Paper's top-k routing")
 
     reads = []
@@ -104,13 +105,14 @@ def accuracy(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts, cou
     ):
         ours, theirs, lengths = [], [], []
         for index, case in enumerate(cases):
-            encoded = corpus.encode(case.text)
+            encoded = cached.encode(case.text)
             mapped, report = map_route(conditioning(encoded), mappers)
+            chosen = [mapper.concept for mapper in papers[k].choose(encoded.hidden_states)]
             ours += [concept.name in report["erased"] for concept in case.concepts]
-            theirs += [concepts.index(concept) in papers[k](encoded.hidden_states) for concept in case.concepts]
-            lengths.append(encoded.streams[0].index(1))
+            theirs += [concept in chosen for concept in case.concepts]
+            lengths.append(encoded.segments[0].index(1))
             if cases is short and index < count // 2:
-                by_hand = corpus.encode(case.scene.replace("{}", case.concepts[0].stand_in))
+                by_hand = cached.encode(case.scene.replace("{}", case.concepts[0].stand_in))
                 versions = [encoded.hidden_states, mapped[0][0][0], by_hand.hidden_states]
                 reads.append(decoder.reads(versions, case.scene.split("{}")[0], case.phrases[0]))
         label = f"{label} ({fmean(lengths):.0f} tokens)"  # noqa: PLW2901
@@ -124,7 +126,7 @@ def accuracy(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts, cou
         ("Word parts changed", [prompts.around(word) for word in WORD_PARTS * 2]),
         ("Untrained synonyms routed", [prompts.around(word) for word in [*_SYNONYMS.values()] * 3]),
     ):
-        found = [(text, map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]) for text in texts]
+        found = [(text, map_route(conditioning(cached.encode(text)), mappers)[1]["erased"]) for text in texts]
         if texts:
             row(label, len(texts), rate(sum(bool(names) for _, names in found), len(texts), 3), "all, by design")
         changed += [f"{names}: {text}" for text, names in found if names and "changed" in label]
@@ -134,9 +136,9 @@ def accuracy(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts, cou
     print("\nChanged, though they name no concept:", *changed, sep="\n")
 
 
-def terse(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts) -> None:
+def terse(cached: CachedEncoder, mappers: list[Mapper], prompts: Prompts) -> None:
     def erased(text: str) -> list[str]:
-        return map_route(conditioning(corpus.encode(text)), mappers)[1]["erased"]
+        return map_route(conditioning(cached.encode(text)), mappers)[1]["erased"]
 
     heading("Prompts of one to three words", "Count", "This pack")
     for label, flags in (
@@ -147,19 +149,19 @@ def terse(corpus: CachedEncoder, mappers: list[Mapper], prompts: Prompts) -> Non
         row(label, len(flags), rate(sum(flags), len(flags), 3))
 
 
-def routing_time(corpus: CachedEncoder, folder: Path, prompts: Prompts, scratch: Path) -> None:
+def routing_time(cached: CachedEncoder, folder: Path, prompts: Prompts, scratch: Path) -> None:
     """Past the trained concepts, the library is filled with copies of their files."""
     originals = sorted(folder.glob("*.safetensors"))
     paths = [Path(shutil.copy(originals[n % len(originals)], scratch / f"{n}.safetensors")) for n in range(1000)]
     texts = prompts.clean[0], " ".join(prompts.clean[:16])
-    encoded = [conditioning(corpus.encode(text)) for text in texts]
+    encoded = [conditioning(cached.encode(text)) for text in texts]
     heading("Mappers", "Loading, s", "Routing a caption, ms", "Routing 16 captions as one prompt, ms")
     for size in (10, 100, 1000):
         mappers: list[Mapper] = []
         loading = seconds(lambda: mappers.extend(map(read_mapper, paths[:size])))  # noqa: B023
         times = (seconds(lambda: map_route(one, mappers), 7) for one in encoded)  # noqa: B023
         row(size, f"{loading:.2f}", *(f"{1000 * time:.0f}" for time in times))
-    row("one encode", "", *(f"{1000 * seconds(lambda: corpus.encode(text), 7):.0f}" for text in texts))  # noqa: B023
+    row("one encode", "", *(f"{1000 * seconds(lambda: cached.encode(text), 7):.0f}" for text in texts))  # noqa: B023
 
 
 def main() -> None:
@@ -176,18 +178,18 @@ def main() -> None:
     print(f"{torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as name:
         scratch, encoder = Path(name), Metered(host.t5_base())
-        corpus, folder = CachedEncoder(encoder), arguments.folder or scratch / "mappers"
-        mappers, costs = train(encoder, corpus, folder, arguments.concepts)
+        cached, folder = CachedEncoder(encoder), arguments.folder or scratch / "mappers"
+        mappers, costs = train(encoder, cached, folder, arguments.concepts)
         if len(costs) > 1:
-            training_costs(corpus, costs)
+            training_costs(cached, costs)
         captions = arguments.captions.read_text(encoding="utf-8").splitlines()
         prompts = Prompts([mapper.concept for mapper in mappers], captions[len(captions) // 2 :], Random(2045))
         if "accuracy" in arguments.parts:
-            accuracy(corpus, mappers, prompts, arguments.count)
+            accuracy(cached, mappers, prompts, arguments.count)
         if "terse" in arguments.parts:
-            terse(corpus, mappers, prompts)
+            terse(cached, mappers, prompts)
         if "time" in arguments.parts:
-            routing_time(corpus, folder, prompts, scratch)
+            routing_time(cached, folder, prompts, scratch)
         if "width" in arguments.parts:
             at_full_width(scratch / "wide")
 

@@ -26,7 +26,7 @@ from erasure.host import mosaic
 from erasure.host.encoder import cached_encoder
 from erasure.host.training import HostFlux
 from erasure.library.files import Record
-from erasure.maproute.rewriting import map_route
+from erasure.maproute.conditioning import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing
 from erasure.mosaic.recipe import text_attention_lora
