@@ -83,8 +83,6 @@ def fit_pooled_probe(named: Tensor, ordinary: Tensor, hard_negatives: Tensor) ->
     best_ordinary = float(((ordinary - centre) @ weights).quantile(1 - ROUTER.pooled_outliers))
     best_hard = float(((hard_negatives - centre) @ weights).max())
     threshold = max(max(best_ordinary, best_hard) + ROUTER.margin, ROUTER.pooled_spreads * noise, 0.5)
-    if threshold > ROUTER.most_share:  # this pooled vector does not tell the concept from other things
-        return LinearProbe(torch.zeros_like(weights), bias=0, threshold=1)
     return LinearProbe(weights, float(-centre @ weights), threshold)
 
 
