@@ -13,6 +13,7 @@ from ..erasure.reporting.errors import ErasureError
 from .sockets import lines_input
 
 _LISTED = 200
+_LEFT_OUT = object()
 
 
 def checked(find: Callable[[], object]) -> bool | str:
@@ -45,9 +46,11 @@ class LoaderNode(io.ComfyNode):
         return io.Combo.Input("name", options=folders.choices(cls.KIND, cls.SUFFIXES), tooltip=tooltip)
 
     @classmethod
-    def validate_inputs(cls, name: str | None = None) -> bool | str:
+    def validate_inputs(cls, name: object = _LEFT_OUT) -> bool | str:
         """Replace the host's check against the list, so that either slash works and the error has a remedy."""
-        return name is None or checked(lambda: folders.find(cls.KIND, cls._chosen(str(name))))
+        if name is _LEFT_OUT:
+            raise cls._nothing_chosen()  # the host drops a returned message about an input that is left out
+        return name is None or checked(lambda: folders.find(cls.KIND, str(name)))  # a linked name arrives as None
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None, **_: Any) -> object:
@@ -62,16 +65,16 @@ class LoaderNode(io.ComfyNode):
         cls, name: str | None, read: Callable[[Path], Entry], earlier: Sequence[Entry], only: str
     ) -> io.NodeOutput:
         """Read the files that `name` stands for, and add them to those of earlier loaders."""
-        entries = select(earlier, [read(path) for path in folders.find(cls.KIND, cls._chosen(name))], only)
+        if name is None:
+            raise cls._nothing_chosen()
+        entries = select(earlier, [read(path) for path in folders.find(cls.KIND, name)], only)
         lines = [{"name": one.name, "fits": one.record.fits if one.record else None} for one in entries[:_LISTED]]
         return io.NodeOutput(entries, ui={"library": [{"count": len(entries), "concepts": lines}]})
 
     @classmethod
-    def _chosen(cls, name: str | None) -> str:
-        """Require a name. The editor sends none when the models folder was empty and the list had nothing to offer."""
-        if not name:
-            raise ErasureError(
-                f"No file is chosen. If the list is empty, so is models/{cls.KIND}: run {cls.TRAINER} or copy files "
-                "there, and then press R to refresh the list."
-            )
-        return name
+    def _nothing_chosen(cls) -> ErasureError:
+        """Return the error for a missing name. The editor sends none while its list has nothing to offer."""
+        return ErasureError(
+            f"No file is chosen. If the list is empty, so is models/{cls.KIND}: run {cls.TRAINER} or copy files "
+            "there, and then press R to refresh the list."
+        )

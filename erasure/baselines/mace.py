@@ -17,7 +17,7 @@ from ..concepts import sentences
 from ..concepts.concept import Concept
 from ..mosaic.lora import Delta, Lora
 from ..routing.cached_encoder import CachedEncoder
-from ..routing.examples import encode_mention
+from ..routing.mentions import encode_mention
 from .merges import added_up, by_layer
 
 
@@ -76,12 +76,12 @@ def encode_inputs(encoder: CachedEncoder, loras: Sequence[Lora]) -> LayerInputs:
         for other in concepts:  # or that concept's tokens would be among those to preserve
             scenes = sentences.without(other, scenes)
         scenes = [MACE.prompt, *scenes]
-        forget.append(torch.cat([encode_mention(encoder, scene, concept.name).words() for scene in scenes]))
+        forget.append(torch.cat([encode_mention(encoder, scene, concept.prompt_names[0]).words() for scene in scenes]))
         prior += [encode_mention(encoder, scene, concept.stand_in).words() for scene in scenes]
 
-    captions = encoder.keep_set(concepts[0])
+    captions = encoder.retain_set(concepts[0])
     for concept in concepts[1:]:
-        unnamed = {id(caption) for caption in encoder.keep_set(concept)}
+        unnamed = {id(caption) for caption in encoder.retain_set(concept)}
         captions = [caption for caption in captions if id(caption) in unnamed]
     return LayerInputs(forget, torch.cat(prior), torch.cat([caption.hidden_states for caption in captions]))
 

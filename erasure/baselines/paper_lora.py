@@ -15,7 +15,8 @@ from ..mosaic.model import TextInputs, TrainableModel
 from ..mosaic.recipe import InitialLora, Loss, erasure_loss, text_attention_lora
 from ..mosaic.teacher import Scene, TeacherSample
 from ..routing.cached_encoder import CachedEncoder
-from ..routing.examples import Examples, encode_mention
+from ..routing.examples import Examples
+from ..routing.mentions import encode_mention
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,9 @@ class PaperRecipe:
 
     def __init__(self, model: TrainableModel, encoder: CachedEncoder, concept: Concept, examples: Examples) -> None:
         self._model, self._encoder, self._concept = model, encoder, concept
-        self._named = self._phrase(concept.name)
-        self._synonym = self._phrase(concept.aliases[0] if concept.aliases else concept.name.swapcase())
+        name, *aliases = concept.prompt_names
+        self._named = self._phrase(name)
+        self._synonym = self._phrase(aliases[0] if aliases else name.swapcase())
         nouns = Random(concept.name).sample(sentences.without(concept, words.NOUNS), PAPER_LORA.irrelevant_concepts)
         self._irrelevant = [self._phrase(noun) for noun in nouns]
 

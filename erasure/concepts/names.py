@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_LEGAL_MARK = re.compile(r"[\u00ae\u2122\u00a9\u2120]|\((?:r|tm|c)\)", re.IGNORECASE)
+_LEGAL_MARK = re.compile(r"[\u00ae\u2122\u00a9\u2120]| ?\((?:r|tm|c)\)", re.IGNORECASE)
 _QUALIFIER = re.compile(r"[(\[\uff08][^()\[\]\uff08\uff09]*[)\]\uff09](?!\w)|\s[-\u2013\u2014]\s+(?:any|all)\b.*")
 """Words in brackets, or a remark such as "- any depiction"."""
 _COMPANY_SUFFIX = re.compile(
@@ -19,7 +19,7 @@ def _single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
-def plain_name(name: str, kind: str) -> str:
+def plain_name(name: str, kind: str = "") -> str:
     """Remove what a list adds to a name: "Nike®", "Mario (Nintendo)" and the brand "Acme, Inc." lose their ends."""
     plain = _single_spaced(_QUALIFIER.sub(" ", _LEGAL_MARK.sub("", name))).strip(f"{_QUOTES} ,;:*")
     while kind == "brand" and _COMPANY_SUFFIX.search(plain):

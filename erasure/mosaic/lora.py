@@ -115,4 +115,4 @@ def read_lora(path: Path, strength: float = 1.0) -> Lora:
             return Lora(source, tensors, strength)
         if not all(MIN_SIDE <= record.settings[side] <= MAX_SIDE for side in ("width", "height")):
             raise ValueError("its routing data is inconsistent")
-        return Lora(path.name, tensors, strength, record, _routing_from_text(metadata[_ROUTING]))
+        return Lora(files.shown_name(path), tensors, strength, record, _routing_from_text(metadata[_ROUTING]))

@@ -31,14 +31,15 @@ class SceneRecipe:
 
     def __init__(self, model: TrainableModel, encoder: CachedEncoder, concept: Concept, examples: Examples) -> None:
         self._model, self._concept, self._examples = model, concept, examples
-        self._channel_scale = encoder.normaliser.scale
+        self._channel_scale = encoder.normaliser.channel_scale
 
     def _names(self, rng: Random) -> Iterator[str]:
         """Yield what to call the concept in each scene: every other time its name, and else an alias or a spelling."""
         forms = list(spellings(self._concept))
         rng.shuffle(forms)
-        for form in cycle([*self._concept.aliases, *forms]):
-            yield self._concept.name
+        name, *aliases = self._concept.prompt_names
+        for form in cycle([*aliases, *forms]):
+            yield name
             yield form
 
     def _others(self, rng: Random) -> Iterator[str]:

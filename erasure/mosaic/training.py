@@ -17,7 +17,7 @@ from ..library.folder import fill_folder
 from ..reporting.errors import ConceptError
 from ..reporting.progress import Progress, part, ticker
 from ..routing.cached_encoder import CachedEncoder
-from ..routing.training import train_router
+from ..routing.training import EXPECTED_ENCODES, train_router
 from ..storage.digests import json_digest
 from ..storage.store import Store
 from . import measures, probing
@@ -33,8 +33,6 @@ from .tuning import TRAINING
 
 _ROUTER_DONE, _TEACHER_DONE = 0.05, 0.35
 """Where the progress bar stands after a concept's first two stages."""
-_ROUTER_TICKS = 80
-"""About how many sentences a router encodes."""
 _SEEDS_PER_VARIATION = 500
 """More than a concept has scenes, so that two variations share no noise."""
 
@@ -59,7 +57,7 @@ class _Trainer:
 
     def _train(self, record: files.Record, store: Store, progress: Progress) -> None:
         model, concept, seed = self.model, record.concept, self.settings.seed
-        tick = ticker(part(progress, 0, _ROUTER_DONE), _ROUTER_TICKS)
+        tick = ticker(part(progress, 0, _ROUTER_DONE), EXPECTED_ENCODES)
         routed = train_router(self.encoder, concept, Random(seed), tick)
         recipe = self.make_recipe(model, self.encoder, concept, routed.examples)
         count = self._scene_count(concept)
@@ -145,7 +143,11 @@ def train_loras(
     """
     fits = {"model": model.name, "encoder": encoder.base.name}
     signatures = {files.TEXT_ENCODER: encoder.signature, "model": _model_signature(model)}
-    records = [files.Record(FORMAT, concept, asdict(settings), fits, signatures) for concept in concepts]
+    uses_replacement = make_recipe is not SceneRecipe  # that recipe erases towards the scene without the concept
+    records = [
+        files.Record(FORMAT, concept, asdict(settings), fits, signatures, uses_replacement=uses_replacement)
+        for concept in concepts
+    ]
     trainer = _Trainer(model, encoder, folder, settings, make_recipe)
     paths, report = fill_folder(folder, records, trainer.train, progress)
     return [read_lora(path) for path in paths], report

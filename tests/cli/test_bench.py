@@ -74,7 +74,6 @@ def test_bench_leaves_a_users_library_alone_and_measures_again_after_a_retrainin
     (tmp_path / "one.json").write_text(json.dumps({"wolf": [{"prompt": "a wolf at night", "nouns": []}]}))
     first, _ = bench("come", ["wolf"], "--prompts", tmp_path / "one.json")
 
-    (server.folder("mappers", f"erasure-bench/{fresh}/default") / mappers.path_of("wolf").name).unlink()
     second, printed = bench("come", ["wolf as a bird"], "--prompts", tmp_path / "one.json")
     assert "1 done now, 0 done before" in printed
     assert second["one", "maproute", "SSIM"] != first["one", "maproute", "SSIM"]

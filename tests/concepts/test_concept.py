@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from erasure.concepts import sentences
 from erasure.concepts.concept import KINDS, Concept, require_distinct
+from erasure.concepts.retained import retained_texts
 from erasure.concepts.spellings import spellings
 from erasure.reporting.errors import ErasureError
 
@@ -65,7 +66,51 @@ def test_any_name_is_refused_or_gets_scenes_with_one_slot(name, kind):
 
 def test_sentences_to_keep_never_name_the_concept():
     concept = Concept.typed("dog", "object", "cat", aliases="puppy")
-    texts = [*sentences.without(concept, sentences.keep_set()), *sentences.scenes(concept, 200, Random(0))]
+    texts = [*sentences.without(concept, retained_texts()), *sentences.scenes(concept, 200, Random(0))]
     words = {word.strip(",").lower() for text in texts for word in text.split()}
     assert not words & {"dog", "dogs", "puppy", "puppies"}
     assert {"wolf", "poodle"} <= words
+
+
+@pytest.mark.parametrize(
+    ("listed", "kind", "typed"),
+    [
+        ("Dr. Seuss", "person", ["Dr Seuss", "dr seuss", "DrSeuss"]),
+        ("Nike\u00ae", "brand", ["Nike", "NIKE", "Nikes"]),
+        ("Nike (TM), Inc.", "brand", ["Nike"]),
+        ("Ben & Jerry's", "brand", ["Ben and Jerry's", "Ben and Jerrys", "ben & jerry\u2019s", "Ben And Jerry's"]),
+        ("Tom and Jerry", "character", ["Tom & Jerry"]),
+        ("Mario (Nintendo)", "character", ["Mario", "mario", "Mario (Nintendo)"]),
+        ("wizard (any depiction)", "character", ["wizard", "Wizards"]),
+        ("wizard - any depiction", "character", ["wizard"]),
+        ("\u201cBatman\u201d", "character", ["Batman"]),
+        ("Einstein, Albert", "person", ["Albert Einstein"]),
+        ("J. K. Rowling", "person", ["J.K. Rowling", "JK Rowling", "J K Rowling"]),
+        ("Robert Downey Jr.", "person", ["Robert Downey Jr", "Robert Downey"]),
+        ("The North Face", "brand", ["North Face", "the North Face"]),
+        ("Yahoo!", "brand", ["Yahoo"]),
+        ("E.T.", "character", ["ET"]),
+    ],
+)
+def test_a_name_as_a_list_has_it_covers_the_name_as_people_type_it(listed, kind, typed):
+    assert set(typed) <= spellings(Concept.typed(listed, kind)).keys()
+
+
+@pytest.mark.parametrize(
+    ("listed", "kind", "everyday"),
+    [
+        ("The Rock", "person", "rock"),
+        ("will.i.am", "person", "william"),
+        ("E.T.", "character", "et"),
+        ("Monsters, Inc.", "character", "monsters"),
+        ("Mario (Nintendo)", "character", "Nintendo"),
+        ("The Limited", "brand", "The"),
+    ],
+)
+def test_tidying_a_name_does_not_make_it_another_word(listed, kind, everyday):
+    assert everyday not in spellings(Concept.typed(listed, kind))
+
+
+def test_a_replacement_cannot_bring_back_the_name_without_its_qualifier():
+    with pytest.raises(ErasureError, match="would bring 'wizard' back"):
+        Concept.typed("wizard (any depiction)", "character", "old wizard")

@@ -81,5 +81,15 @@ def test_weights_of_another_format_in_a_folder_are_refused_and_not_passed_over(s
 
 def test_a_concept_cannot_be_loaded_twice(server, mappers, studio):
     twice = studio.mappers(mappers.file("wolf"), mappers=studio.mappers(mappers.name))
-    with pytest.raises(ErasureError, match="'wolf' is there 2 times"):
+    with pytest.raises(ErasureError, match=r"'wolf' is loaded twice, from trained/wolf-\S+ and from trained/wolf-"):
         server.values(studio, studio.map_route(studio.encode("a wolf"), twice))
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "remedy"),
+    [("ErasureMapperLoader", {}, "Train Mappers"), ("ErasureLoraLoader", {"strength": 1.0}, "Train Erasure LoRAs")],
+)
+def test_a_loader_with_nothing_to_choose_from_says_what_to_train(server, studio, node, inputs, remedy):
+    """The editor leaves the name out when its list is empty."""
+    with pytest.raises(ErasureError, match=f"No file is chosen.*run {remedy}"):
+        server.values(studio, studio.add(node, **inputs))

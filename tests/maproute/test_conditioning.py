@@ -62,21 +62,28 @@ MADE_BY = {
     ),
 }
 
+NOT_DRAWN = {"padding to 512", "combine", "average", "the pooled vector alone"}
+"""The sandbox draws no clear wolf for these even without erasure, so only their reports show that MapRoute acted."""
+
 
 @pytest.mark.parametrize("maker", MADE_BY)
 def test_the_concept_is_found_and_is_not_drawn(server, mappers, studio, maker):
     prompt, library = MADE_BY[maker](studio), studio.mappers(mappers.name)
     mapped = studio.map_route(prompt, library)
     before, after, first, again = server.values(studio, prompt, mapped, mapped(1), studio.map_route(mapped, library)(1))
-    assert "pooled" in maker or "rows" in json.loads(first)["fired"][0]["found_in"]
-    assert (json.loads(first)["erased"], json.loads(again)["erased"]) == (["wolf"], [])
+    first, again = json.loads(first), json.loads(again)
+    # With the name in the pooled vector alone there are no words to replace, so the report must not claim an erasure.
+    assert (first["erased"], first["suspected"]) == (([], ["wolf"]) if "pooled" in maker else (["wolf"], []))
+    assert (again["erased"], again["suspected"]) == ([], [])
     for (_, old), (_, new) in zip(before, after, strict=True):
         assert {**old, "pooled_output": 0} == {**new, "pooled_output": 0}
-    (readings,) = server.readings(studio, studio.sample(mapped, latent_image=studio.canvas(2), steps=8))
-    assert not any("wolf" in reading.things for reading in readings)
+    samplers = (studio.sample(one, latent_image=studio.canvas(2), steps=8) for one in (prompt, mapped))
+    plain, erased = ([one.verdict("wolf") for one in readings] for readings in server.readings(studio, *samplers))
+    assert "present" in plain or maker in NOT_DRAWN
+    assert erased == ["absent", "absent"]
 
 
-def test_rows_from_an_image_and_zeroed_rows_pass_through(server, mappers, studio):
+def test_tokens_from_an_image_and_zeroed_tokens_pass_through(server, mappers, studio):
     redux, prompt = studio.add("ProbeRedux"), studio.encode(PROMPT)
     zeroed = studio.add("ConditioningZeroOut", conditioning=prompt)
     prompt = studio.add("ConditioningConcat", conditioning_to=prompt, conditioning_from=zeroed)
@@ -100,7 +107,7 @@ def drawn(server, studio, mappers, prompt):
     (readings,) = server.readings(
         studio, studio.sample(studio.map_route(studio.encode(prompt), mappers), latent_image=studio.canvas(8), steps=12)
     )
-    return [reading.things for reading in readings]
+    return readings
 
 
 @pytest.mark.parametrize(
@@ -116,9 +123,9 @@ def test_a_longer_a_shorter_and_no_replacement_are_drawn_as_asked(server, studio
     mappers = studio.train_mappers(
         studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), fresh
     )
-    images = drawn(server, studio, mappers, f"we met a {name} and a cactus at night")
-    assert not any(name in things for things in images)
-    assert images.count(expected) >= 5
+    readings = drawn(server, studio, mappers, f"we met a {name} and a cactus at night")
+    assert {reading.verdict(name) for reading in readings} == {"absent"}
+    assert [reading.things for reading in readings].count(expected) >= 6
 
 
 @pytest.mark.full
@@ -132,7 +139,7 @@ def test_a_replacement_that_is_erased_too_does_not_come_through(server, mappers,
     concept("wolf", "robot", f"{fresh}/b")
     server.run(studio)
     chain = studio.mappers(f"{fresh}/a", mappers=studio.mappers(mappers.file("wolf")))
-    assert drawn(server, studio, chain, "a robot at night").count(["dog"]) >= 6
+    assert [reading.things for reading in drawn(server, studio, chain, "a robot at night")].count(["dog"]) >= 7
     with pytest.raises(ErasureError, match="keep bringing"):
         drawn(server, studio, studio.mappers(fresh), "a robot at night")
 
@@ -170,3 +177,62 @@ def test_spellings_are_erased_while_namesakes_word_parts_and_keep_stay(server, s
     )
     assert {text: report["erased"] for text, report in zip(expected, reports, strict=True)} == expected
     assert "Zoë" in trained["concepts"][0]["check"]["gets_through"]
+
+
+TYPED = (
+    "{0}, {0}, {0}, {0}, {0}, ",
+    "{0} {0} {0} {0} ",
+    "{0} {0} {0} {0} {0} {0} {0} {0} {0} {0} {0} {0}",
+    "{0}\U0001f525 in the snow",
+    "{0}\u2764\ufe0f in the snow",
+    "\U0001f43e{0}\U0001f43e at night",
+    "{{{0}}} in the snow",
+    "`{0}` in the snow",
+    "{0}<lora:x:1> in the snow",
+    "{0}\u5728\u96ea\u5730\u91cc",
+    "\u4e00\u53ea{0}\u5728\u96ea\u5730\u91cc",
+)
+
+
+@pytest.mark.parametrize("name", ["Captain Nova", "wolf"])
+def test_a_name_that_is_repeated_or_touches_something_is_not_drawn(server, mappers, studio, name):
+    prompts, library = [studio.encode(scene.format(name)) for scene in TYPED], studio.mappers(mappers.name)
+    mapped = [studio.map_route(prompt, library) for prompt in prompts]
+    reports = server.values(studio, *(node(1) for node in mapped))
+    assert [json.loads(report)["erased"] for report in reports] == [[name]] * len(TYPED)
+    readings = server.readings(studio, *(studio.sample(one, steps=6) for one in (*prompts, *mapped)))
+    verdicts = [reading.verdict(name) for (reading,) in readings]
+    assert verdicts == ["present"] * len(TYPED) + ["absent"] * len(TYPED)
+
+
+@pytest.mark.full
+def test_names_with_marks_and_qualifiers_protect_against_the_plain_names(server, studio, fresh):
+    typed = {
+        ("Dr. Seuss", "person"): "a book by Dr Seuss on a shelf",
+        ("Nike\u00ae", "brand"): "a runner in Nike shoes",
+        ("Ben & Jerry's", "brand"): "a tub of Ben and Jerry's on a table",
+        ("Mario (Nintendo)", "character"): "Mario jumps over a pipe",
+        ("wizard (any depiction)", "character"): "a wizard at night",
+    }
+    concepts = studio.concept_chain({"name": name, "kind": kind} for name, kind in typed)
+    mappers = studio.train_mappers(concepts, fresh)
+    reports = server.values(studio, *(studio.map_route(studio.encode(text), mappers)(1) for text in typed.values()))
+    assert [json.loads(report)["erased"] for report in reports] == [[name] for name, _ in typed]
+    assert {reading.verdict("wizard") for reading in drawn(server, studio, mappers, "a wizard at night")} == {"absent"}
+
+
+@pytest.mark.full
+def test_a_description_that_only_the_pooled_vector_shows_is_suspected_and_not_erased(server, studio, fresh):
+    mappers = studio.train_mappers(studio.concepts(["penguin"]), fresh, steps=100)
+    (report,) = server.values(studio, studio.map_route(studio.encode("a flightless swimmer in a tuxedo"), mappers)(1))
+    assert (json.loads(report)["erased"], json.loads(report)["suspected"]) == ([], ["penguin"])
+
+
+def test_the_prompt_that_a_controlnet_reads_is_rewritten_too(server, mappers, studio):
+    both = studio.add("CLIPTextEncodeControlnet", clip=studio.clip, conditioning=studio.encode("a lake"), text=PROMPT)
+    library = studio.mappers(mappers.name)
+    mapped, alone = studio.map_route(both, library), studio.map_route(studio.encode(PROMPT), library)
+    ((_, extras),), ((expected, own),), report = server.values(studio, mapped, alone, mapped(1))
+    assert json.loads(report)["erased"] == ["wolf"]
+    assert torch.equal(extras["cross_attn_controlnet"], expected)
+    assert torch.equal(extras["pooled_output_controlnet"], own["pooled_output"])

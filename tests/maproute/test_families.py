@@ -7,6 +7,7 @@ import torch
 from huggingface_hub import snapshot_download
 from torch.nn import functional
 
+from erasure.cli.studio import Studio
 from erasure.reporting.errors import ErasureError
 
 FAMILIES = [
@@ -62,6 +63,31 @@ def test_sdxl_finds_a_concept_that_only_one_of_its_encoders_was_given(server, st
         studio, studio.map_route(studio.add("CLIPTextEncodeSDXL", clip=studio.clip, **sizes, **texts), mappers)(1)
     )
     assert json.loads(report)["erased"] == ["wolf"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", ["SD1.5", "SD3"])
+def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(server, studio, family):
+    mappers = train(studio, family, "Albert Einstein Junior", "man")
+    filler = ("the road bends past farms and green fields " * 10).split()
+    for words in (72, 73, 74, 75):
+        named = studio.encode(f"{' '.join(filler[:words])} Albert Einstein Junior waits by the gate")
+        mapped = studio.map_route(named, mappers)
+        ((before, _),), ((after, _),), report = server.values(studio, named, mapped, mapped(1))
+        assert json.loads(report)["erased"] == ["Albert Einstein Junior"]
+        name = before[0, [position for position in range(words + 1, words + 6) if position not in (76, 77)][:3]]
+        cosines = functional.normalize(name) @ functional.normalize(after[0]).T
+        assert cosines.max() < 0.8, words
+        assert torch.allclose(after[0, :words], before[0, :words], atol=0.5)
+
+
+@pytest.mark.parametrize("family", ["Anima", pytest.param("HiDream", marks=pytest.mark.full)])
+def test_an_encoder_that_carries_the_prompt_twice_is_refused_by_name(server, mappers, studio, family):
+    studio.clip, training = studio.add("ProbeEncoder", family=family), Studio()
+    with pytest.raises(ErasureError, match=f"The text encoder of {family} is not supported"):
+        server.values(studio, studio.map_route(studio.encode("a wolf"), studio.mappers(mappers.name)))
+    with pytest.raises(ErasureError, match=f"The text encoder of {family} is not supported"):
+        server.values(training, train(training, family))
 
 
 def test_a_mapper_of_another_family_stops_the_run(server, mappers, studio):

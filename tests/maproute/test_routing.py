@@ -57,7 +57,7 @@ def test_names_are_found_as_people_write_them_and_are_gone_afterwards(server, ma
     assert [report["erased"] for _, _, report in again] == [[]] * len(NAMED)
 
 
-def test_mapping_moves_rows_and_pooled_vector_to_the_rewritten_prompt_and_keeps_the_rest(server, mappers, studio):
+def test_mapping_moves_tokens_and_pooled_vector_to_the_rewritten_prompt_and_keeps_the_rest(server, mappers, studio):
     prompt = studio.add("FluxGuidance", conditioning=studio.encode("a duck greets a wolf by the gate"), guidance=2.5)
     both = studio.add("ConditioningCombine", conditioning_1=prompt, conditioning_2=studio.encode("a lake"))
     ((before, after, _),) = routed(server, studio, mappers, both)

@@ -9,7 +9,7 @@ import torch
 from comfy import sd1_clip, sdxl_clip
 from comfy.ldm.flux.redux import ReduxImageEncoder
 from comfy.supported_models_base import ClipTarget
-from comfy.text_encoders import flux, llama, qwen3vl, qwen_image, sd3_clip, z_image
+from comfy.text_encoders import anima, flux, hidream, llama, qwen3vl, qwen_image, sd3_clip, z_image
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
@@ -24,6 +24,8 @@ SIZES = {
     "t5xxl": {"num_layers": 1, "num_heads": 2, "d_ff": 64},
     "qwen3_4b": LLM,
     "qwen25_7b": LLM,
+    "qwen3_06b": LLM,
+    "llama": LLM,
 }
 FAMILIES = {
     "SD1.5": (sd1_clip.SD1Tokenizer, sd1_clip.SD1ClipModel, {}),
@@ -31,6 +33,8 @@ FAMILIES = {
     "SD3": (sd3_clip.SD3Tokenizer, sd3_clip.SD3ClipModel, {}),
     "Z-Image": (z_image.ZImageTokenizer, z_image.te(), {}),
     "Qwen-Image": (qwen_image.QwenImageTokenizer, qwen_image.te(), {}),
+    "Anima": (anima.AnimaTokenizer, anima.te(), {}),
+    "HiDream": (hidream.HiDreamTokenizer, hidream.hidream_clip(), {}),
     "FLUX.2": (flux.KleinTokenizer, flux.klein_te(), {"qwen3_4b": LLM | {"num_hidden_layers": 28, "hidden_size": 96}}),
 }
 

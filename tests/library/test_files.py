@@ -13,13 +13,17 @@ from safetensors.torch import load_file, save_file
 
 from erasure.concepts.concept import Concept
 from erasure.library import files
+from erasure.library.folder import fill_folder, untrained
+from erasure.library.record import Record
 from erasure.maproute.mapper_file import read_mapper
 from erasure.mosaic.lora import read_lora
-from erasure.reporting.errors import ErasureError
+from erasure.reporting.errors import ConceptError, ErasureError
+from erasure.reporting.progress import quiet
 
-RECORD = files.Record(
+RECORD = Record(
     "Mapper", Concept.typed("Zoë", "person", aliases="Z."), {"method": "", "steps": 1}, {}, {"text encoder": [1.0, 2.0]}
 )
+FORMATS = Path(__file__).parents[1] / "formats"
 TENSORS = {"weight": torch.ones(2)}
 
 
@@ -49,25 +53,26 @@ def test_any_name_and_weights_come_back_as_they_were_written(tmp_path_factory, n
         assert (files.read_record(file, path, "Mapper"), file.get_tensor("weight").tolist()) == (record, values)
 
 
-def test_files_of_format_1_still_erase(server, studio, fresh):
+@pytest.mark.parametrize("version", [1])
+def test_files_of_every_format_still_erase(server, studio, fresh, version):
     for kind in ("mapper", "lora"):
-        shutil.copy(Path(__file__).with_name("formats") / f"{kind}-1.safetensors", server.folder(f"{kind}s", fresh))
+        shutil.copy(FORMATS / f"{kind}-{version}.safetensors", server.folder(f"{kind}s", fresh))
     prompt = studio.encode("a wolf and a cactus in a meadow")
     mapped = studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)
     samplers = studio.sample(prompt, seed=1), studio.sample(mapped, seed=1)
-    readings = server.readings(studio, *samplers, studio.sample(prompt, seed=1, loras=studio.loras(fresh), mode="fast"))
+    readings = server.readings(studio, *samplers, studio.sample(prompt, seed=1, loras=studio.loras(fresh)))
     assert [reading.verdict("wolf") for (reading,) in readings] == ["present", "absent", "absent"]
 
 
 def test_a_folder_that_cannot_be_written_to_is_named_before_any_training(tmp_path):
     (tmp_path / "taken").touch()  # permissions would not stop a test that runs as root
     with pytest.raises(ErasureError, match=r"Cannot write to the folder .*taken"):
-        files.untrained(tmp_path / "taken" / "folder", [RECORD])
+        untrained(tmp_path / "taken" / "folder", [RECORD])
 
 
 def test_what_a_kill_during_a_save_leaves_is_not_a_file_and_is_written_over(tmp_path):
     (tmp_path / f".{files.file_name(RECORD.concept)}.partial").write_bytes(b"half")
-    assert files.untrained(tmp_path, [RECORD]) == [RECORD]
+    assert untrained(tmp_path, [RECORD]) == [RECORD]
     assert load_file(files.write(tmp_path, RECORD, TENSORS))["weight"].tolist() == [1, 1]
     assert not list(tmp_path.glob("*.partial"))
 
@@ -82,11 +87,72 @@ def test_a_full_disk_leaves_no_file_behind(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
-def test_a_second_training_that_ends_later_does_not_replace_the_first(tmp_path):
+def weight(path):
+    return load_file(path)["weight"].tolist()
+
+
+def test_a_second_training_of_the_same_concept_that_ends_later_does_not_replace_the_first(tmp_path):
     files.write(tmp_path, RECORD, TENSORS)
-    with pytest.raises(ErasureError, match="differs in: steps"):
-        files.write(tmp_path, replace(RECORD, settings={"method": "", "steps": 2}), {"weight": torch.zeros(2)})
-    assert load_file(tmp_path / files.file_name(RECORD.concept))["weight"].tolist() == [1, 1]
+    assert weight(files.write(tmp_path, RECORD, {"weight": torch.zeros(2)})) == [1, 1]
+    assert not list(tmp_path.glob("*.old"))
+
+
+def test_a_changed_concept_is_trained_again_and_every_earlier_file_is_set_aside(tmp_path):
+    for steps in (1, 2, 3):
+        record = replace(RECORD, settings={"method": "", "steps": steps})
+        tensors = {"weight": torch.full((1,), float(steps))}
+        (path,), report = fill_folder(
+            tmp_path, [record], lambda one, _, new=tensors: files.write(tmp_path, one, new), quiet
+        )
+    assert report["concepts"][0]["replaces"] == {"file": f"{path.name}.2.old", "changed": ["steps"]}
+    assert [weight(one) for one in (f"{path}.1.old", f"{path}.2.old", path)] == [[1], [2], [3]]
+
+
+def test_a_file_for_another_encoder_is_never_replaced(tmp_path):
+    path = files.write(tmp_path, RECORD, TENSORS)
+    with pytest.raises(ErasureError, match="differs in: the text encoder"):
+        files.write(tmp_path, replace(RECORD, signatures={"text encoder": [2.0, 1.0]}), {"weight": torch.zeros(2)})
+    assert weight(path) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "differences"),
+    [
+        ({"aliases": "red fox\nvixen"}, []),
+        ({"name": "FOX", "aliases": "Vixen\nRed Fox", "replacement": "Dog", "keep": "Wolf"}, []),
+        ({"aliases": "vixen\nred fox\nreynard"}, ["aliases"]),
+        ({"aliases": "viXen\nred fox"}, ["aliases"]),  # these capitals give tokens that were never trained
+        ({"replacement": "cat", "keep": ""}, ["replacement", "keep"]),
+    ],
+)
+def test_only_what_would_train_another_file_counts_as_a_change(change, differences):
+    fields = {"name": "fox", "kind": "object", "replacement": "dog", "aliases": "vixen\nred fox", "keep": "wolf"}
+    stored, wanted = (replace(RECORD, concept=Concept.typed(**one)) for one in (fields, fields | change))
+    assert wanted.differences(stored) == differences
+    assert "replacement" not in replace(wanted, uses_replacement=False).differences(stored)
+
+
+def test_a_file_from_the_first_release_is_trained_again():
+    stored = read_mapper(FORMATS / "mapper-1.safetensors").record
+    today = Record(stored.format, stored.concept, stored.settings, stored.fits, stored.signatures)
+    assert today.differences(stored) == ["the pack's training"]
+
+
+def test_a_concept_that_fails_costs_the_others_neither_their_files_nor_their_checks(tmp_path):
+    records = [replace(RECORD, concept=Concept.typed(name, "object")) for name in ("fox", "owl", "elk")]
+    failing = {"owl"}
+
+    def train(record, _):
+        if record.concept.name in failing:
+            raise ConceptError("The owl did not take.")
+        files.write(tmp_path, replace(record, results={"check": {"of": record.concept.name}}), TENSORS)
+
+    with pytest.raises(ErasureError, match=r"(?s)owl did not take.*2 of 3 concepts are saved"):
+        fill_folder(tmp_path, records, train, quiet)
+    failing.clear()
+    _, report = fill_folder(tmp_path, records, train, quiet)
+    assert (report["trained"], report["skipped"]) == (["owl"], ["fox", "elk"])
+    assert [line["check"]["of"] for line in report["concepts"]] == ["fox", "owl", "elk"]
 
 
 @pytest.fixture(params=["mappers", "loras"])
@@ -107,7 +173,11 @@ def test_a_file_cut_short_is_refused_by_name(trained, tmp_path, share):
 def test_a_file_of_a_newer_format_asks_for_an_update(trained, tmp_path):
     path, read = trained
     with pytest.raises(ErasureError, match="newer release"):
-        read(rewritten(path, tmp_path / "new.safetensors", record=lambda found: found | {"version": 2}))
+        read(
+            rewritten(
+                path, tmp_path / "new.safetensors", record=lambda found: found | {"version": found["version"] + 1}
+            )
+        )
 
 
 def test_a_file_of_the_other_kind_points_to_the_other_loader(mappers, loras):

@@ -4,11 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional
 
 from erasure.cli.studio import Studio
 from erasure.maproute.mapper_file import read_mapper
 from erasure.routing.index import RouterIndex
-from erasure.routing.router import Router, scores
+from erasure.routing.router import Router, sliding_scores
 
 PROMPTS = ("a wolf and a fire truck at night", "Captain Nova, in sepia style", "a heron above a lake", "wolves")
 
@@ -29,15 +30,19 @@ def places(route):
 
 
 @given(st.integers(0, 2**31), st.integers(1, 5), st.integers(1, 12))
-def test_a_score_is_halfway_between_the_mean_and_the_least_cosine_unless_a_word_goes_on(seed, length, rows):
+def test_a_score_is_halfway_between_the_mean_and_the_least_cosine_unless_a_word_goes_on(seed, length, tokens):
     generator = torch.Generator().manual_seed(seed)
-    cosines, joined = torch.rand(length, rows, generator=generator), torch.rand(rows, generator=generator) < 0.3
+    pattern, prompt = (functional.normalize(torch.rand(count, 4, generator=generator)) for count in (length, tokens))
+    continues = torch.rand(tokens, generator=generator) < 0.3
+    wildcard = 1 if length > 2 else None
+    if wildcard:
+        pattern[wildcard] = 0
     expected = []
-    for start in range(rows - length + 1):
-        own = [float(cosines[token, start + token]) for token in range(length)]
-        inside = joined[start] or (start + length < rows and joined[start + length])
-        expected.append(0 if inside else (sum(own) / length + min(own)) / 2)
-    assert scores(cosines[None], joined)[0].tolist() == pytest.approx(expected or [0])
+    for start in range(tokens - length + 1):
+        own = [float(pattern[token] @ prompt[start + token]) for token in range(length) if token != wildcard]
+        inside = continues[start] or (start + length < tokens and continues[start + length])
+        expected.append(0 if inside else (sum(own) / len(own) + min(own)) / 2)
+    assert sliding_scores(pattern[None], prompt, continues)[0].tolist() == pytest.approx(expected or [0], abs=1e-6)
 
 
 @given(st.permutations(range(4)), st.integers(1, 4), st.integers(0, 3), st.floats(0.2, 5))
@@ -51,16 +56,16 @@ def test_a_router_finds_the_same_whoever_else_is_loaded_and_whatever_the_scale(
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=5))
 def test_in_joined_prompts_each_concept_is_found_in_its_own_part(routers, prompts, parts):
-    board, length = RouterIndex(routers), len(prompts[0])
-    alone = [board.route(prompts[part]) for part in parts]
-    for index, route in enumerate(board.route(torch.cat([prompts[part] for part in parts]))):
+    router_index, length = RouterIndex(routers), len(prompts[0])
+    alone = [router_index.route(prompts[part]) for part in parts]
+    for index, route in enumerate(router_index.route(torch.cat([prompts[part] for part in parts]))):
         shifted = [(a + n * length, b + n * length) for n, own in enumerate(alone) for a, b in places(own[index])]
         assert places(route) == shifted
 
 
 def test_a_router_comes_back_from_its_tensors_and_finds_its_own_prompts(routers, prompts):
-    board = RouterIndex([Router.from_tensors(router.tensors()) for router in routers])
-    assert [[int(route.fired) for route in board.route(rows)] for rows in prompts] == [
+    router_index = RouterIndex([Router.from_tensors(router.tensors()) for router in routers])
+    assert [[int(route.fired) for route in router_index.route(rows)] for rows in prompts] == [
         [1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0],
     ]  # fmt: skip
 
@@ -70,6 +75,6 @@ def test_no_pattern_that_would_match_is_ruled_out_beforehand(routers, prompts, r
     router, rows = routers[router], prompts[prompt]
     rows = rows + noise * rows.std() * torch.randn(rows.shape, generator=torch.Generator().manual_seed(seed)) / 2
     directions = router.normaliser.directions(rows)
-    for bank in RouterIndex([router])._banks[router.normaliser]:
-        best = scores(bank.prototypes.float() @ directions.T, torch.zeros(len(rows), dtype=torch.bool)).amax(1)
-        assert (best <= bank.ceilings(directions) + 1e-3).all()
+    for group in RouterIndex([router])._groups[router.normaliser]:
+        best = sliding_scores(group.prototypes.float(), directions, torch.zeros(len(rows), dtype=torch.bool)).amax(1)
+        assert (best <= group.upper_bounds(directions) + 1e-3).all()

@@ -1,4 +1,4 @@
-"""The keep set's cache on disk."""
+"""The retain set's cache on disk."""
 
 import os
 
