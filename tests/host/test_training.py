@@ -28,12 +28,14 @@ def contents(folder):
 
 
 def test_reports_name_each_file_and_show_a_loss_that_falls(mappers, loras):
-    for library in (mappers, loras):
+    assert min(entry["check"]["moved"] for entry in loras.report["concepts"]) > 0.8
+    for library, most_left in ((mappers, 0.8), (loras, 0.6)):
         assert library.report["trained"] == list(library.concepts)
+        assert [entry["concept"] for entry in library.report["concepts"]] == list(library.concepts)
         for entry in library.report["concepts"]:
             assert (library.path / entry["file"]).is_file()
             losses = next(iter(entry["losses"].values()))
-            assert sum(losses[-4:]) < sum(losses[:4])
+            assert sum(losses[-4:]) < most_left * sum(losses[:4])
 
 
 @KINDS

@@ -28,9 +28,12 @@ def test_a_described_concept_passes_maproute_and_is_caught_by_mosaic(server, map
 
 
 def test_what_maproute_caught_gets_no_branch(server, mappers, loras, studio):
-    prompt = studio.map_route(studio.encode("a wolf and a fire truck at night"), studio.mappers(mappers.name))
-    (report,) = server.values(studio, studio.sample(prompt, loras=studio.loras(loras.name), steps=2)(2))
-    assert json.loads(report)["erased"] == []
+    prompt = studio.encode("a wolf and a fire truck at night")
+    prompts = (prompt, studio.map_route(prompt, studio.mappers(mappers.name)))
+    reports = server.values(
+        studio, *(studio.sample(one, loras=studio.loras(loras.name), steps=2)(2) for one in prompts)
+    )
+    assert [json.loads(report)["branches"] for report in reports] == [[["fire truck", "wolf"]], []]
 
 
 def test_an_idle_lora_without_routing_data_does_not_shrink_the_others_masks(server, loras, studio, fresh):

@@ -46,13 +46,15 @@ def test_gradients_match_finite_differences_and_the_teacher_stays_the_base(serve
     assert found["teacher"]
 
 
-@pytest.mark.parametrize("form", ["fp32", "bf16", "fp16", "fp8", "scaled fp8"])
-def test_every_precision_gives_the_gradient_from_one_copy_of_the_weights(server, studio, form):
+@pytest.mark.parametrize(
+    ("form", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1), ("fp16", 0.02), ("fp8", 0.35), ("scaled fp8", 0.35)]
+)
+def test_every_precision_gives_the_gradient_from_one_copy_of_the_weights(server, studio, form, tolerance):
     models = (studio.model, studio.add("ProbeLoad", form=form))
     nodes = [studio.add("ProbeGradient", model=model, clip=studio.clip, checkpointing=True) for model in models]
     result = server.run(studio)
     exact, found = (server.load(result, node) for node in nodes)
-    assert found["backward"] == pytest.approx(exact["backward"], rel=0.35)
+    assert found["backward"] == pytest.approx(exact["backward"], rel=tolerance)
     assert found["copies"] == 0
 
 
@@ -77,6 +79,7 @@ def test_a_lora_trained_through_any_form_erases_at_a_larger_size(server, loras, 
         tally.add(one, *(readings[0] for readings in server.readings(studio, *samplers)))
     assert tally.counted >= 4
     assert tally.erased >= tally.counted - 1
+    assert tally.kept >= tally.bystanders - 1
 
 
 @pytest.mark.parametrize(

@@ -211,11 +211,16 @@ def test_a_partly_loaded_model_with_another_lora_gives_the_same_image(server, lo
 
 
 def loaded(form):
-    return lambda studio, patch: patch(studio.add("ProbeLoad", form=form))
+    def base_and_erasing(studio, loras):
+        model = studio.add("ProbeLoad", form=form)
+        return model, erasing(studio, loras, model)
+
+    return base_and_erasing
 
 
 def cached(kind, threshold):
-    return lambda studio, patch: cache(kind, threshold)(studio, patch(studio.model), None)
+    """The base goes without the cache, whose skipped steps ruin the sandbox's pixel art."""
+    return lambda studio, loras: (studio.model, cache(kind, threshold)(studio, erasing(studio, loras), loras))
 
 
 @pytest.mark.parametrize(
@@ -225,7 +230,7 @@ def cached(kind, threshold):
 )
 @pytest.mark.full
 def test_quantised_models_and_step_caches_erase_the_wolf_and_keep_the_cactus(server, loras, studio, build):
-    models = build(studio, lambda model: model), build(studio, lambda model: erasing(studio, loras, model))
+    models = build(studio, loras)
     before, after = server.readings(studio, *(ksampler(steps=20)(studio, one, studio.encode(PROMPT)) for one in models))
     drawn = [erased for plain, erased in zip(before, after, strict=True) if shows(plain, ["wolf", "cactus"])]
     assert len(drawn) >= 2
