@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
@@ -52,6 +52,7 @@ class HostEncoder:
         self.name = "+".join(clip.tokenize(""))
         self.device = clip.patcher.load_device
         self.tokenize = lru_cache(64)(self._tokenize)
+        self.common_words = cache(self._common_words)
         sample = conditioning(clip, "a")
         self._require_one_copy(sample)
         self._tokenizers, self._dropped = self._layout(sample["cond"].shape[-2])
@@ -95,7 +96,7 @@ class HostEncoder:
     def _tokenize(self, text: str) -> tuple[Ids, ...]:
         return self._segments(_tokens(self.clip, text))
 
-    def common_words(self) -> list[str]:
+    def _common_words(self) -> list[str]:
         """List the most frequent caption words, and each rarer one that is a single token to this encoder.
 
         Nothing but its meaning sets a single token apart from a concept, so those are the likeliest lookalikes.

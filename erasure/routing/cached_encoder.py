@@ -18,7 +18,8 @@ from ..storage.store import Store, recent
 from .dictionary import Dictionary, encode_entries
 from .encoding import Encoded, Encoder, unpadded
 from .normaliser import LabelledTokens, Normaliser, fit_normaliser
-from .retain_set import RetainedSentence, encode_retain_set, labelled_tokens
+from .retain_set import RetainedSentence, calibration_texts, encode_retain_set, labelled_tokens
+from .settings import ROUTER
 from .token_spans import SpanFinder
 
 _SIGNATURE_PROMPT = "a red kite above an old stone bridge, early in the morning"
@@ -26,7 +27,7 @@ _SIGNATURE_TOKENS, _SIGNATURE_CHANNELS = 6, 16
 """Files store the signature, so neither its prompt nor these counts may change."""
 _SENTENCES_IN_MEMORY = 128
 _ENCODERS_ON_DISK = 3
-_CACHE_VERSION = "2"
+_CACHE_VERSION = "3"
 """Raise it when the same texts would give other cache contents."""
 
 
@@ -77,12 +78,21 @@ class CachedEncoder:
     @cached_property
     def _fitted(self) -> tuple[Normaliser, dict[str, RetainedSentence]]:
         texts = retained_texts()
-        encoded = self._from_disk("sentences", texts, lambda: encode_retain_set(self.encode, self.span_finder, texts))
-        tokens = [LabelledTokens(**fields) for fields, _ in encoded]
-        normaliser = fit_normaliser(self.encode("").hidden_states, tokens)
+
+        def encode() -> Any:
+            further = calibration_texts(self.base.common_words())
+            return encode_retain_set(self.encode, self.span_finder, [*texts, *further])
+
+        encoded = self._from_disk("sentences", texts, encode)
+        training: list[LabelledTokens] = []
+        calibration: list[LabelledTokens] = []
+        for number, (fields, _) in enumerate(encoded, start=1):
+            is_held_out = number > len(texts) or number % ROUTER.held_out_every == 0
+            (calibration if is_held_out else training).append(LabelledTokens(**fields))
+        normaliser = fit_normaliser(self.encode("").hidden_states, training, calibration)
         return normaliser, {
-            text: RetainedSentence.of(own.hidden_states, pooled, normaliser)
-            for text, own, (_, pooled) in zip(texts, tokens, encoded, strict=True)
+            text: RetainedSentence.of(fields["hidden_states"], pooled, normaliser)
+            for text, (fields, pooled) in zip(texts, encoded[: len(texts)], strict=True)
         }
 
     @property

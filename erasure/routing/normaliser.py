@@ -140,18 +140,26 @@ def _principal_directions(vectors: Tensor, count: int) -> Tensor:
 
 
 def _veto_probe(vectors: Tensor, labels: Tensor, held_out: Tensor) -> Tensor:
-    """Fit a probe for a label that rules a match out, and weaken it until it rarely fires on other held-out tokens."""
+    """Fit a probe for a label that rules a match out, and weaken it until it rarely fires on other held-out tokens.
+
+    A probe that then misses most held-out tokens with the label has only memorised its words, and is switched off.
+    """
     training = vectors[~held_out]
     probe = whitened(labels[~held_out].float()[None] @ training, training, ROUTER.probe_ridge)[0]
     highest_mistake = float((vectors[held_out & ~labels] @ probe).quantile(1 - ROUTER.veto_error_rate))
-    return probe * _PROBE_FIRES / max(highest_mistake, _PROBE_FIRES)
+    probe = probe * _PROBE_FIRES / max(highest_mistake, _PROBE_FIRES)
+    recall = (vectors[held_out & labels] @ probe > _PROBE_FIRES).float().mean()
+    return probe if recall >= ROUTER.least_veto_recall else torch.zeros_like(probe)
 
 
-def fit_normaliser(empty_prompt: Tensor, sentences: Sequence[LabelledTokens]) -> Normaliser:
-    """Fit a normaliser to the empty prompt's hidden states and to retained sentences, some of which are held out."""
+def fit_normaliser(
+    empty_prompt: Tensor, training: Sequence[LabelledTokens], calibration: Sequence[LabelledTokens]
+) -> Normaliser:
+    """Fit a normaliser to the empty prompt and the `training` sentences, and set its thresholds on the others."""
+    sentences = [*training, *calibration]
     tokens = LabelledTokens.join(sentences)
     lengths = torch.tensor([len(sentence.hidden_states) for sentence in sentences])
-    held_out = (torch.arange(1, len(sentences) + 1) % ROUTER.held_out_every == 0).repeat_interleave(lengths)
+    held_out = (torch.arange(len(sentences)) >= len(training)).repeat_interleave(lengths)
     training_words = ~tokens.is_padding & ~held_out
 
     spread = _unit(tokens.hidden_states[training_words]).std(0)

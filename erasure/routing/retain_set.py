@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from .settings import ROUTER
 from .token_spans import SpanFinder
 
 _PADDING_TOKENS_KEPT = 3
+_SHORTEST_WORD = 7
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ def labelled_tokens(encoded: Encoded, continuations: Sequence[set[int]] | None =
         continuing = torch.tensor(list(continuations[segment] if continuations else ()), dtype=torch.long)
         parts.append(LabelledTokens(hidden_states[positions], torch.isin(positions, continuing), positions > end_token))
     return LabelledTokens.join(parts)
+
+
+def calibration_texts(common_words: Sequence[str]) -> list[str]:
+    """Make prompts of random words. Short ones are left out, since many of them are only the ends of words."""
+    whole_words, rng = [word for word in common_words if len(word) >= _SHORTEST_WORD], Random(0)
+    return [" ".join(rng.sample(whole_words, ROUTER.calibration_words)) for _ in range(ROUTER.calibration_prompts)]
 
 
 def encode_retain_set(

@@ -26,8 +26,13 @@ class RouterSettings:
     probe_ridge: float = 0.3
     held_out_every: int = 5
     """One retained sentence in this many is left out of the fit, to calibrate the normaliser's thresholds."""
+    calibration_prompts: int = 40
+    calibration_words: int = 24
+    """Further prompts of random words are held out too. A probe errs most on words that it has never seen."""
     veto_error_rate: float = 0.002
     """The share of held-out tokens that may be mistaken for padding, or for the middle of a word."""
+    least_veto_recall: float = 0.3
+    """Real encoders reach 0.75 to 0.95, and one with random weights 0.02."""
     text_error_rate: float = 0.01
     """The share of held-out tokens below the level from which the floor for text is worked out."""
     own_encoder_share: float = 0.4

@@ -66,10 +66,10 @@ def test_sdxl_finds_a_concept_that_only_one_of_its_encoders_was_given(server, st
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("family", ["SD1.5", "SD3"])
+@pytest.mark.parametrize("family", ["SD1.5", "SDXL"])
 def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(server, studio, family):
     mappers = train(studio, family, "Albert Einstein Junior", "man")
-    filler = ("the road bends past farms and green fields " * 10).split()
+    filler = ("the road and a field by the river " * 10).split()
     for words in (72, 73, 74, 75):
         named = studio.encode(f"{' '.join(filler[:words])} Albert Einstein Junior waits by the gate")
         mapped = studio.map_route(named, mappers)
@@ -78,7 +78,7 @@ def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(serv
         name = before[0, [position for position in range(words + 1, words + 6) if position not in (76, 77)][:3]]
         cosines = functional.normalize(name) @ functional.normalize(after[0]).T
         assert cosines.max() < 0.8, words
-        assert torch.allclose(after[0, :words], before[0, :words], atol=0.5)
+        assert functional.cosine_similarity(after[0, :words], before[0, :words]).min() > 0.9
 
 
 @pytest.mark.parametrize("family", ["Anima", pytest.param("HiDream", marks=pytest.mark.full)])

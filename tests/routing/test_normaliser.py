@@ -35,7 +35,7 @@ def sentences(seed, **options):
 
 @pytest.fixture(scope="module")
 def normaliser():
-    return fit_normaliser(EMPTY, sentences(0))
+    return fit_normaliser(EMPTY, sentences(0), sentences(4))
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,8 @@ def test_a_word_that_goes_on_is_recognised(normaliser, unseen):
 
 
 def test_on_an_encoder_that_hardly_marks_words_the_probe_still_rarely_rules_a_match_out():
-    weak, tokens = fit_normaliser(EMPTY, sentences(2, mark=0.15)), LabelledTokens.join(sentences(3, mark=0.15))
+    training, calibration, new = (sentences(seed, mark=0.15) for seed in (2, 3, 5))
+    weak, tokens = fit_normaliser(EMPTY, training, calibration), LabelledTokens.join(new)
     mistakes = weak.continues_word(tokens.hidden_states)[~tokens.continues_word]
     assert mistakes.float().mean() < 4 * ROUTER.veto_error_rate
 
