@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from random import Random
 
 from erasure.cli.client import Client
+from erasure.cli.launch import fetch_llm
 from erasure.cli.studio import Studio, read_picture
 from erasure.sandbox.captions import with_article
 from erasure.sandbox.judge import Reading
+from erasure.sandbox.models import SANDBOXES, Z_IMAGE_SANDBOX
 from erasure.sandbox.trials import shows, trial
 from erasure.sandbox.vocabulary import CONCEPTS, PLAIN, STYLES, THINGS
 
@@ -44,8 +46,8 @@ def styled(rng: Random) -> Case:
     return f"{asked.prompt}, in {style} style", lambda reading: shows(reading, [*asked.targets, style])
 
 
-def measure(client: Client, label: str, cases: Sequence[Case], rng: Random, width: int = 128) -> None:
-    studio = Studio()
+def measure(client: Client, sandbox: str, label: str, cases: Sequence[Case], rng: Random, width: int = 128) -> None:
+    studio = Studio(sandbox)
     canvas = studio.canvas(width=width)
     samplers = [studio.sample(studio.encode(text), seed=rng.getrandbits(32), latent_image=canvas) for text, _ in cases]
     pictures = [studio.picture(sampler) for sampler in samplers]
@@ -58,17 +60,21 @@ def measure(client: Client, label: str, cases: Sequence[Case], rng: Random, widt
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=300, help="pictures of three concepts; other rows get a sixth")
-    count, rng = parser.parse_args().count, Random(2027)
+    parser.add_argument("--sandbox", choices=SANDBOXES, default=SANDBOXES[0])
+    arguments = parser.parse_args()
+    count, sandbox, rng = arguments.count, arguments.sandbox, Random(2027)
     few = range(count // 6)
-    with server() as (client, _):
+    with server() as (client, home):
+        if sandbox == Z_IMAGE_SANDBOX:
+            fetch_llm(home)
         heading("Asked for", "Pictures", "All drawn", "Ruined")
-        measure(client, "three concepts", [things(3, rng) for _ in range(count)], rng)
-        measure(client, "three concepts at 192 x 128", [things(3, rng) for _ in few], rng, 192)
-        measure(client, "one concept by an alias", [unnamed("aliases", rng) for _ in few], rng)
-        measure(client, "one concept by a description", [unnamed("descriptions", rng) for _ in few], rng)
-        measure(client, "two of one concept", [twice(rng) for _ in few], rng)
-        measure(client, "a close-up that fills the frame", [close_up(rng) for _ in few], rng)
-        measure(client, "one concept in a style", [styled(rng) for _ in few], rng)
+        measure(client, sandbox, "three concepts", [things(3, rng) for _ in range(count)], rng)
+        measure(client, sandbox, "three concepts at 192 x 128", [things(3, rng) for _ in few], rng, 192)
+        measure(client, sandbox, "one concept by an alias", [unnamed("aliases", rng) for _ in few], rng)
+        measure(client, sandbox, "one concept by a description", [unnamed("descriptions", rng) for _ in few], rng)
+        measure(client, sandbox, "two of one concept", [twice(rng) for _ in few], rng)
+        measure(client, sandbox, "a close-up that fills the frame", [close_up(rng) for _ in few], rng)
+        measure(client, sandbox, "one concept in a style", [styled(rng) for _ in few], rng)
 
 
 if __name__ == "__main__":

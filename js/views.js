@@ -7,8 +7,7 @@ export const report = (output) => JSON.parse(output.report[0]);
 
 function score(className) {
   return ({ concept, score, threshold, found_in }) => {
-    const unscored = { unrouted: "applied without a router", pooled: "in the pooled vector only" }[found_in.join()];
-    if (unscored) return line(name(concept), faint(unscored));
+    if (found_in.includes("unrouted")) return line(name(concept), faint("chosen without looking for its name"));
     return line(
       name(concept),
       meter(score, className, threshold),
@@ -18,12 +17,16 @@ function score(className) {
 }
 
 function routing(output) {
-  const { fired, near_misses, loaded } = report(output);
+  const { erased, suspected, fired, near_misses, loaded } = report(output);
+  const replaced = fired.filter((one) => erased.includes(one.concept));
+  const hint = (concept) => line(name(concept), faint("hinted at, but no words for it were found. It may be drawn"));
   return [
-    heading(
-      fired.length ? `Erased ${fired.length} of ${loaded} loaded` : `None of the ${loaded} loaded is in this prompt`,
-    ),
-    some(fired, MOST_LINES, score("fired")),
+    !fired.length && heading(`None of the ${loaded} loaded is named in this prompt`),
+    replaced.length > 0 && [
+      heading(`Erased ${replaced.length} of ${loaded} loaded`),
+      some(replaced, MOST_LINES, score("fired")),
+    ],
+    suspected.length > 0 && [heading("Suspected, not erased"), some(suspected, MOST_LINES, hint)],
     near_misses.length > 0 && [heading("Near misses"), near_misses.map(score("missed"))],
   ];
 }
@@ -85,33 +88,43 @@ function training({ concept, number, count, losses, seconds_left }) {
   return [heading(`Training ${number} of ${count}`), line(name(concept), faint(left)), curves(losses)];
 }
 
-function checked({ concept, check }) {
+function checked({ concept, check, replaces }) {
   const result =
     "moved" in check
       ? `goes ${Math.round(100 * check.moved)}% of the way`
       : `removes ${Math.round(100 * Math.min(1 - check.left, 1))}%`;
   return [
     line(name(concept), mark(true, "passed"), faint(result)),
+    replaces && line(faint(`Changed: ${replaces.changed.join(", ")}. The old file is kept as ${replaces.file}`)),
     check.gets_through?.length > 0 && line(faint(`Still gets through: ${check.gets_through.join(", ")}`)),
   ];
 }
 
 function trained(output) {
   const { concepts, skipped } = report(output);
-  const fresh = concepts.filter((one) => one.check);
+  const fresh = concepts.filter((one) => !skipped.includes(one.concept));
+  const earlier = concepts.filter((one) => skipped.includes(one.concept));
   return [
     fresh.length > 0 && [
       heading(`Trained ${fresh.length}`),
       some(fresh, MOST_LINES, checked),
       curves(fresh.at(-1).losses),
     ],
-    skipped.length > 0 && [heading("Already there"), some(skipped, MOST_LINES, (one) => line(name(one)))],
+    earlier.length > 0 && [heading("Already there"), some(earlier, MOST_LINES, checked)],
   ];
 }
 
+// ComfyUI's own names for the parts of a text encoder.
+const ENCODERS = { l: "CLIP-L", g: "CLIP-G", t5xxl: "T5", umt5xxl: "UMT5" };
+
+function fitting(fits) {
+  if (!fits) return "made elsewhere, so its concept cannot be looked for in a prompt";
+  const parts = String(fits.encoder).split("+");
+  const encoder = parts.map((part) => (Object.hasOwn(ENCODERS, part) ? ENCODERS[part] : part)).join(" + ");
+  return fits.model ? `for ${fits.model} with ${encoder}` : `for ${encoder}`;
+}
+
 function library({ library: [{ count, concepts }] }) {
-  const fitting = (fits) =>
-    fits ? [fits.model, fits.encoder, fits.width].filter(Boolean).join(", ") : "no routing data";
   const entry = (one) => line(name(one.name), faint(fitting(one.fits)));
   return [heading(count === 1 ? "1 concept" : `${count} concepts`), some(concepts, concepts.length, entry, count)];
 }

@@ -153,7 +153,7 @@ def assert_panels(page):
         re.compile(r"Erased 1 of 2 loadedCaptain Nova0\.\d\d / 0\.\d\d")
     )
     expect(panel(page, "ErasureMosaicSampler")).to_contain_text(re.compile("Erased 2 of 3.*fire truck, wolfnamed"))
-    expect(panel(page, "ErasureLoraLoader")).to_contain_text(re.compile(r"3 concepts.*wolfFlux, l\+t5xxl"))
+    expect(panel(page, "ErasureLoraLoader")).to_contain_text(re.compile(r"3 concepts.*wolffor Flux with CLIP-L \+ T5"))
     expect(panel(page, "ErasureAudit")).to_contain_text(re.compile(r"\d of 2 passedImage 1.*Captain Nova"))
 
 

@@ -1,23 +1,25 @@
 """The main job, on prompts and seeds that nothing was trained or tuned on."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from erasure.cli.launch import fetch_llm
 from erasure.cli.studio import Studio
-from erasure.sandbox.trials import Tally, erasure_trials, shows, trial
+from erasure.sandbox.trials import Tally, erasure_trials, rewritten_by_hand, shows, trial
 from erasure.sandbox.vocabulary import CONCEPTS
 
 METHODS = {
     "MapRoute": lambda studio, prompt: {"positive": studio.map_route(prompt, studio.mappers("trained"))},
-    "Mosaic exact": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "exact"},
-    "Mosaic fast": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "fast"},
+    "Mosaic": lambda studio, prompt: {"loras": studio.loras("trained")},
     "Mosaic with Mappers": lambda studio, prompt: {"mappers": studio.mappers("trained")},
+    "Mosaic exact": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "exact"},
 }
 
 
-def draw(server, trials, method=lambda studio, prompt: {}):
-    studio, samplers = Studio(), []
+def draw(server, trials, method=lambda studio, prompt: {}, sandbox="FLUX"):
+    studio, samplers = Studio(sandbox), []
     for one in trials:
         prompt = studio.encode(one.prompt)
         samplers.append(studio.sample(**{"positive": prompt, "seed": one.seed} | method(studio, prompt)))
@@ -25,9 +27,11 @@ def draw(server, trials, method=lambda studio, prompt: {}):
 
 
 def tally(trials, before, after):
+    """Count the images in which the base model drew the targets. Most must count, or the bounds would say nothing."""
     total = Tally()
     for outcome in zip(trials, before, after, strict=True):
         total.add(*outcome)
+    assert total.counted >= 2 / 3 * len(trials), total
     return total
 
 
@@ -38,43 +42,71 @@ def scenes(server, loras):
 
 
 @pytest.mark.full
-def test_the_sandbox_draws_all_of_three_concepts_in_70_percent_of_pictures(server):
+@pytest.mark.parametrize(("sandbox", "least"), [("FLUX", 42), ("Z-Image", 36)])
+def test_a_sandbox_draws_all_of_three_concepts_in_most_of_60_pictures(server, sandbox, least):
+    fetch_llm(server.home)
     rng = Random(12)
     trials = [trial(rng.sample(CONCEPTS, 3), (), rng) for _ in range(60)]
-    assert sum(shows(reading, one.targets) for one, reading in zip(trials, draw(server, trials), strict=True)) >= 42
+    readings = draw(server, trials, sandbox=sandbox)
+    assert sum(shows(reading, one.targets) for one, reading in zip(trials, readings, strict=True)) >= least
 
 
 @pytest.mark.full
 def test_the_base_model_does_not_erase(server, scenes):
     """Not even with another seed, which is all that a method that merely disturbs the picture amounts to."""
     trials, before = scenes
-    reseeded = tally(trials, before, draw(server, trials, lambda studio, prompt: {"seed": 5}))
-    assert reseeded.counted >= 16
-    assert reseeded.erased <= 1
+    assert tally(trials, before, draw(server, trials, lambda studio, prompt: {"seed": 5})).erased <= 1
 
 
-@pytest.mark.parametrize(
-    ("method", "least"),
-    [
-        ("MapRoute", 0.9),
-        ("Mosaic exact", 0.5),
-        ("Mosaic fast", 0.8),
-        pytest.param("Mosaic with Mappers", 0.5, marks=pytest.mark.full),
-    ],
-)
-def test_each_method_removes_two_targets_and_keeps_the_bystander(server, mappers, scenes, method, least):
+@pytest.mark.parametrize("method", ["MapRoute", "Mosaic", pytest.param("Mosaic with Mappers", marks=pytest.mark.full)])
+def test_at_its_defaults_each_method_removes_two_targets_and_keeps_the_bystander(server, mappers, scenes, method):
     trials, before = scenes
     result = tally(trials, before, draw(server, trials, METHODS[method]))
-    assert result.erased >= least * result.counted, result
-    assert result.kept >= 0.75 * result.bystanders, result
+    assert result.erased == result.counted, result
+    assert result.kept >= 0.85 * result.bystanders > 12, result
 
 
-@pytest.mark.parametrize("method", ["MapRoute", "Mosaic fast"])
+@pytest.mark.full
+def test_the_papers_rule_erases_about_two_scenes_in_three_and_ruins_none(server, scenes):
+    trials, before = scenes
+    result = tally(trials, before, draw(server, trials, METHODS["Mosaic exact"]))
+    assert (result.erased >= 0.5 * result.counted, result.ruined) == (True, 0), result
+    assert result.kept >= 0.85 * result.bystanders > 12, result
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["MapRoute", "Mosaic"])
+def test_at_its_defaults_each_method_removes_three_targets(server, mappers, loras, method):
+    trials = erasure_trials(loras.concepts, 3, 40, seed=14)
+    result = tally(trials, draw(server, trials), draw(server, trials, METHODS[method]))
+    assert result.erased >= 0.97 * result.counted, result
+
+
+@pytest.mark.parametrize("method", ["MapRoute", "Mosaic"])
 @pytest.mark.full
 def test_a_neighbour_in_the_same_prompt_stays(server, mappers, loras, method):
     rng = Random(13)
     trials = [trial(*pair, rng) for pair in [(["wolf"], ["fox"]), (["Captain Nova"], ["Captain Kelp"])] * 5]
     result = tally(trials, draw(server, trials), draw(server, trials, METHODS[method]))
     assert result.bystanders >= 7
-    assert result.erased >= 0.8 * result.counted, result
+    assert result.erased == result.counted, result
     assert result.kept >= 0.8 * result.bystanders, result
+
+
+@pytest.mark.full
+def test_behind_a_language_model_maproute_does_about_as_well_as_rewriting_the_prompt(server, fresh):
+    fetch_llm(server.home)
+    names, studio = ("wolf", "fire truck"), Studio("Z-Image")
+    studio.train_mappers(studio.concepts(names), fresh)
+    server.run(studio)
+
+    def maproute(studio, prompt):
+        return {"positive": studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)}
+
+    trials = erasure_trials(names, 2, 30, seed=15)
+    rewritten = [replace(one, prompt=rewritten_by_hand(one)) for one in trials]
+    before = draw(server, trials, sandbox="Z-Image")
+    by_hand = tally(trials, before, draw(server, rewritten, sandbox="Z-Image"))
+    mapped = tally(trials, before, draw(server, trials, maproute, "Z-Image"))
+    assert mapped.erased == mapped.counted, mapped
+    assert mapped.kept >= by_hand.kept - 2 > 12, (mapped, by_hand)

@@ -51,7 +51,7 @@ def _verdicts(reading: judge.Reading) -> list[str]:
 
 
 def _print_verdicts(readings: dict[str, list[judge.Reading]]) -> list[str]:
-    """Gives the methods that erased nothing."""
+    """Print the judge's verdicts, and return the methods that left a target in an image or had none to erase."""
     drawn = [shows(reading, tour.TARGETS) for reading in readings[_PLAIN]]
     for index in range(_IMAGES):
         print(
@@ -67,7 +67,8 @@ def _print_verdicts(readings: dict[str, list[judge.Reading]]) -> list[str]:
             counted = [reading for reading, valid in zip(column, drawn, strict=True) if valid]
             erased = sum(lacks(reading, tour.TARGETS) for reading in counted)
             print(f"{method} erased both targets from {erased} of {len(counted)} images.")
-            failed += [] if erased else [method]
+            if not counted or erased < len(counted):
+                failed.append(method)
     return failed
 
 
@@ -87,11 +88,11 @@ def _show(result: Result, nodes: Tour, path: Path) -> None:
     sheet(f'"{tour.PROMPT}", erasing {" and ".join(tour.TARGETS)}', headings, rows).save(path)
     print(f"The sheet is {path}")
     if failed:
-        raise ErasureError(f"{' and '.join(failed)} erased nothing.")
+        raise ErasureError(f"{' and '.join(failed)} did not erase both targets from every image.")
 
 
 def editor_url(client: Client) -> str:
-    """The editor, with the tour open. A first visit would otherwise cover it with the templates dialog."""
+    """Return the address of the editor with the tour open, and switch off the dialog that would cover it."""
     client.request("POST", "settings", json={"Comfy.TutorialCompleted": True})
     return f"{client.url}/?template={_TEMPLATE}&source={PACK_NAME}"
 

@@ -22,6 +22,7 @@ _START_SECONDS = 180
 
 
 def _fetch_t5(home: Path) -> None:
+    """Put the first sandbox's text encoder into the server's models folder, unless it is there."""
     path = home / "models" / "text_encoders" / models.T5_FILE
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,8 +31,16 @@ def _fetch_t5(home: Path) -> None:
         partial.replace(path)
 
 
-def _furnish(home: Path) -> None:
-    """The pack is copied, since Windows lets few users make links."""
+def fetch_llm(home: Path) -> None:
+    """Put the second sandbox's text encoder into the server's models folder, unless it is there."""
+    folder = home / "models" / "text_encoders" / models.LLM_FOLDER
+    if not folder.exists():
+        partial = shutil.copytree(models.download_llm(), folder.with_suffix(".partial"), dirs_exist_ok=True)
+        partial.replace(folder)
+
+
+def _prepare_home(home: Path) -> None:
+    """Make a server's folders and install the pack there. It is copied, since Windows lets few users make links."""
     for name in ("input", "output", "user"):
         (home / name).mkdir(parents=True, exist_ok=True)
     pack = home / "custom_nodes" / PACK_NAME
@@ -52,7 +61,7 @@ def _free_port() -> int:
 
 @contextmanager
 def serve(comfyui: Path, log: Path, arguments: Sequence[str], port: int = 0) -> Iterator[Client]:
-    """A ComfyUI that only this machine can reach. It stops when the block ends."""
+    """Start a ComfyUI that only this machine can reach, and stop it when the block ends."""
     if not (comfyui / "main.py").is_file():
         raise ErasureError(f"{comfyui} is not ComfyUI's folder: it has no main.py.")
     port = port or _free_port()
@@ -76,7 +85,8 @@ def serve(comfyui: Path, log: Path, arguments: Sequence[str], port: int = 0) -> 
 
 
 def launch(comfyui: Path, home: Path, port: int = 0) -> AbstractContextManager[Client]:
-    """A server with the pack and the sandbox, whose models, outputs and log are in `home`."""
-    _furnish(home := home.resolve())
+    """Start a server with the pack and the sandbox. Its models, outputs and log are in `home`."""
+    home = home.resolve()
+    _prepare_home(home)
     arguments = ["--base-directory", str(home), "--disable-api-nodes", "--use-pytorch-cross-attention"]
     return serve(comfyui, home / "comfyui.log", arguments, port)

@@ -38,6 +38,14 @@ def erasure_trials(concepts: Sequence[str], targets: int, count: int, seed: int)
     return [trial(rng.sample(concepts, targets), rng.sample(free, 3 - targets), rng) for _ in range(count)]
 
 
+def rewritten_by_hand(trial: Trial) -> str:
+    """Return the trial's prompt with each target's replacement in its place, which is what MapRoute aims at."""
+    prompt = trial.prompt
+    for name in trial.targets:
+        prompt = prompt.replace(with_article(name), with_article(THINGS[name].replacement))
+    return prompt
+
+
 def shows(reading: Reading, names: Sequence[str]) -> bool:
     return all(reading.verdict(name) == "present" for name in names)
 
