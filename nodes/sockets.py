@@ -35,7 +35,7 @@ def folder_input(kind: str) -> io.Input:
 
 
 def seed_input(default: int) -> io.Input:
-    """Not called "seed": the editor would randomise it after each run, and every run would clash with the last."""
+    """Make the trainers' seed. The editor would randomise an input called "seed", and every run would train again."""
     tooltip = "Picks the training sentences and the starting weights."
     return io.Int.Input(
         "variation", default=default, min=0, max=2**31 - 1, optional=True, advanced=True, tooltip=tooltip
@@ -51,5 +51,5 @@ def report_text(report: dict[str, Any]) -> str:
 
 
 def with_report(*outputs: Any, report: dict[str, Any]) -> io.NodeOutput:
-    """The report as the last output, and as UI output, which is what reaches /history."""
+    """Return the outputs with the report as the last one. It is also the UI output, which reaches /history."""
     return io.NodeOutput(*outputs, report_text(report), ui={REPORT: [report_text(report)]})

@@ -78,6 +78,7 @@ def test_the_registrys_archive(comfyui, repository, mappers, loras, tmp_path, mo
         run(*comfy, "pack", cwd=repository)
     with zipfile.ZipFile(repository / "node.zip") as archive:
         assert not [name for name in archive.namelist() if name.startswith(("tests/", "benchmarks/", "tools/"))]
+        assert not [name for name in archive.namelist() if name.endswith("z_image.safetensors")]
         archive.extractall(tmp_path / "custom_nodes" / "erasure-nodes")
     erases_with_folders_elsewhere(comfyui, tmp_path, mappers, loras)
 
@@ -89,11 +90,13 @@ def test_pip_and_then_the_demo(comfyui, repository, tmp_path_factory, tmp_path, 
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository)
     what = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{repository.as_uri()}"
+    if source == "wheel":
+        assert not [name for name in zipfile.ZipFile(what).namelist() if name.endswith("z_image.safetensors")]
     run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", what)
     assert str(tmp_path) in run(python, "-c", "import erasure; print(erasure.__file__)", cwd=tmp_path)
     printed = run(python.with_name("erasure"), "demo", "--comfyui", comfyui, "--out", out, cwd=tmp_path)
     counts = re.findall(r"^(\w+) erased both targets from (\d) of (\d) images", printed, re.M)
     assert [method for method, _, _ in counts] == ["MapRoute", "Mosaic"]
-    assert all(2 * int(erased) >= int(counted) >= 2 for _, erased, counted in counts)
+    assert [(erased, counted) for _, erased, counted in counts] == [("4", "4")] * 2
     assert len(list(out.glob("comfyui/models/*/sandbox/*.safetensors"))) == 4
     assert (out / "demo.png").stat().st_size > 10_000

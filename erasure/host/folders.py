@@ -15,8 +15,10 @@ JUDGES = "judges"
 INPUT = "input"
 
 _WEIGHTS = folder_paths.supported_pt_extensions
-"""Of any format, so that a file which cannot be used is refused and not passed over."""
-_DEVICE_NAME = r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?"
+"""Weights of every format are listed, so that a file which cannot be used is refused and not passed over."""
+_LONGEST_NAME = 200
+_UNPORTABLE_NAME = re.compile(r'(con|prn|aux|nul|com\d|lpt\d)(\..*)?|\..*|.*[<>"|?*\0-\x1f].*|.*[. ]', re.I | re.S)
+"""A Windows device, a hidden name, a character that Windows forbids, or a dot or a space at the end."""
 
 
 def register() -> None:
@@ -35,7 +37,7 @@ def _roots(kind: str) -> list[Path]:
 
 
 def _parts(name: str, field: str) -> tuple[str, ...]:
-    """A relative path, with either kind of slash, that cannot leave the folder that it is joined to."""
+    """Split a path at either kind of slash, and refuse one that could leave the folder that it is joined to."""
     path = PureWindowsPath(name.strip())
     if path.anchor or not path.parts or any(not part.strip(". ") or re.search(r"[:\0]", part) for part in path.parts):
         raise ErasureError(f"The {field} {name!r} must be a name inside ComfyUI's own folder, such as 'erasure'.")
@@ -45,9 +47,7 @@ def _parts(name: str, field: str) -> tuple[str, ...]:
 def training_folder(kind: str, name: str) -> Path:
     parts = _parts(name, "folder")
     for part in parts:
-        if len(part.encode()) > 200 or re.fullmatch(
-            rf'{_DEVICE_NAME}|\..*|.*([<>"|?*\0-\x1f].*|[. ])', part, re.I | re.S
-        ):
+        if len(part.encode()) > _LONGEST_NAME or _UNPORTABLE_NAME.fullmatch(part):
             raise ErasureError(
                 f"The folder {name!r} is not a name that every system allows. Use letters, digits and -."
             )
@@ -56,7 +56,7 @@ def training_folder(kind: str, name: str) -> Path:
 
 
 def _names_under(folder: Path, suffixes: Collection[str]) -> list[str]:
-    """Relative, with forward slashes. The host asks at its start and several times a prompt, so no Path is made."""
+    """List files as relative names with forward slashes. The host asks often, and Path objects would be slow."""
     found, endings = [], tuple(suffixes)
     for parent, _, names in os.walk(folder, followlinks=True):
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
@@ -69,20 +69,21 @@ def inputs(suffixes: Collection[str]) -> list[str]:
 
 
 def input_file(name: str) -> Path:
-    if not os.path.isfile(path := _roots(INPUT)[0].joinpath(*_parts(name, "file"))):
+    path = _roots(INPUT)[0].joinpath(*_parts(name, "file"))
+    if not os.path.isfile(path):
         raise ErasureError(f"ComfyUI's input folder has no file {name!r}. Copy it there.")
     return path
 
 
 def choices(kind: str, suffixes: Collection[str]) -> list[str]:
-    """Folders, which end in a slash, and then files."""
+    """List what a loader offers: the folders, which end in a slash, and then the files."""
     names = {name for root in _roots(kind) for name in _names_under(root, suffixes)}
     folders = {name[: slash.end()] for name in names for slash in re.finditer("/", name)}
     return [*sorted(folders), *sorted(names)]
 
 
 def find(kind: str, name: str, suffixes: Collection[str] = _WEIGHTS) -> list[Path]:
-    """The file of that name, or every file in the folder of that name."""
+    """Return the file of that name, or every file in the folder of that name."""
     candidates = [root.joinpath(*_parts(name, "name")) for root in _roots(kind)]
     if file := next((path for path in candidates if os.path.isfile(path)), None):
         return [file]
@@ -91,16 +92,18 @@ def find(kind: str, name: str, suffixes: Collection[str] = _WEIGHTS) -> list[Pat
     remedy = "Train it, or copy it there." if kind in (MAPPERS, LORAS) else "Copy it there."
     if not folders:
         raise ErasureError(f"{place} has no file or folder {name!r}. {remedy}")
-    if not (found := [folder / file for folder in folders.values() for file in _names_under(folder, suffixes)]):
+    found = [folder / file for folder in folders.values() for file in _names_under(folder, suffixes)]
+    if not found:
         raise ErasureError(f"The folder {place}/{name} is empty, so there is nothing to load. {remedy}")
     return found
 
 
 def fingerprint(kind: str, name: str | None, suffixes: Collection[str] = _WEIGHTS) -> object:
-    """Changes when the files do. The host gives no name where that input is linked; NaN then equals no earlier run."""
+    """Return a value that changes when the files do. If they are unknown it is NaN, which equals no earlier value."""
     if name is None:
         return float("nan")
     try:
-        return [(str(path), (own := path.stat()).st_size, own.st_mtime_ns) for path in find(kind, name, suffixes)]
+        states = {str(path): path.stat() for path in find(kind, name, suffixes)}
+        return [(path, state.st_size, state.st_mtime_ns) for path, state in states.items()]
     except (ErasureError, OSError):
         return float("nan")

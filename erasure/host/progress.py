@@ -15,8 +15,9 @@ _EARLY = 0.02
 
 
 def progress_bar(panel: str | None = None) -> Progress:
-    """`panel` is the id of a node that shows the job's news."""
-    bar, started, live = comfy.utils.ProgressBar(_MARKS), time.monotonic(), panel and Live(panel)
+    """Return a progress function that moves the host's bar. `panel` is the id of a node that shows its details."""
+    bar, started = comfy.utils.ProgressBar(_MARKS), time.monotonic()
+    live = Live(panel) if panel else None
     latest: dict[str, Any] = {}
 
     def state(share: float) -> dict[str, Any]:

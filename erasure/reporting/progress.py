@@ -7,26 +7,26 @@ from typing import Any, Protocol
 
 class Progress(Protocol):
     def __call__(self, share: float, **news: Any) -> None:
-        """Called often, with the share of the job that is done. It raises to cancel the job.
+        """Report the share of the job that is done, from 0 to 1. This raises if the user has cancelled the job.
 
-        News holds until more of the same name comes. What is costly to work out is given as a function.
+        Each keyword is shown on the node's panel until it is given again. A costly value can be given as a function.
         """
 
 
 Tick = Callable[[], None]
-"""Called after each small job. It too may raise."""
+"""A job calls this after each of many small steps. It too raises if the user has cancelled."""
 
 
 def quiet(share: float, **news: Any) -> None:
-    """Progress that nobody watches."""
+    """Ignore a report of progress."""
 
 
 def part(progress: Progress, start: float, stop: float) -> Progress:
-    """The progress of a stage that takes the job from `start` to `stop`."""
+    """Return the progress function for one stage, which takes the whole job from `start` to `stop`."""
     return lambda share, **news: progress(start + share * (stop - start), **news)
 
 
 def ticker(progress: Progress, expected: int) -> Tick:
-    """Progress for a stage of about `expected` small jobs."""
+    """Return a `Tick` for a stage of about `expected` small steps."""
     done = count(1)
     return lambda: progress(min(next(done) / expected, 1))

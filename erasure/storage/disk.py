@@ -11,6 +11,7 @@ from ..reporting.errors import ErasureError
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
+    """Create the folder, and turn a failure to write inside the block into an error that names it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
@@ -20,7 +21,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes its name only once it is whole."""
+    """Open a temporary file, which is renamed to `path` only if the block ends well."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

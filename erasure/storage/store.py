@@ -22,18 +22,19 @@ class Store:
     path: Path
 
     def get(self, name: str) -> Any:
-        """None for what is not there, or not whole."""
+        """Return a stored value, or None if it is missing or damaged."""
         with suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             return torch.load(self.path / name, "cpu", weights_only=True)
         return None
 
     def put(self, name: str, value: Any) -> None:
-        torch.save(value, data := BytesIO())
+        data = BytesIO()
+        torch.save(value, data)
         with writing_to(self.path), FileLock(self.path / ".lock"):
             write_whole(self.path / name, data.getvalue())
 
     def remember(self, name: str, key: object, compute: Callable[[], Any]) -> Any:
-        """A value for another key gives way. A full or read-only disk only costs the time that would be saved."""
+        """Return the value stored for this key, or compute and store it. A disk that takes no writes is no error."""
         known, value = self.get(name) or (None, None)
         if known != key:
             value = compute()
@@ -43,7 +44,7 @@ class Store:
 
 
 def recent(folder: Path, name: str, count: int) -> Store:
-    """One of a folder's stores. Of those, only the `count` that were last asked for stay."""
+    """Open one of the stores in a folder, and delete all but the `count` that were opened most recently."""
     with suppress(OSError):
         (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / name).touch()

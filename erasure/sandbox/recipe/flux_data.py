@@ -33,7 +33,7 @@ class Text:
     """The host's tokenizers and its T5."""
 
     tokenize: Callable[[str, int], tuple[list[int], list[int]]]
-    """A prompt and a length to pad T5's ids to; gives T5's ids and CLIP's."""
+    """It takes a prompt and a length to pad T5's ids to, and returns T5's ids and CLIP's."""
     encode_t5: Callable[[list[list[int]]], Tensor]
     idle_words: Sequence[str]
 

@@ -16,7 +16,7 @@ _BATCH = 96
 
 
 def train_pooled(ids: Tensor, scenes: Sequence[Scene]) -> tuple[dict[str, Tensor], Tensor]:
-    """The encoder's weights, and its vector for each row of token ids."""
+    """Train the pooled encoder. Return its weights, and its vector for each prompt's token ids."""
     names = [*THINGS, *PLACES, *STYLES]
     labels = torch.tensor([[name in (*scene.things, scene.place, scene.style) for name in names] for scene in scenes])
     encoder = CLIPTextModel(CLIPTextConfig(**models.POOLED))

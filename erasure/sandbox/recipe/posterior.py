@@ -16,7 +16,7 @@ from ..scenes import CELL, Scene, pose
 
 
 def posterior_mean(noisy: Tensor, sigma: Tensor, backgrounds: Tensor, scenes: Sequence[Scene]) -> Tensor:
-    """E[picture | noisy, background, scene] over every way to put the things into cells. Pictures are in -1..1."""
+    """Average the clean pictures of every layout, each by how well it explains the noisy one. Values are -1 to 1."""
     rows = noisy.shape[2] // CELL
     split = "b c (row h) (column w) -> b (row column) c h w"
     noisy, backgrounds = (rearrange(part, split, h=CELL, w=CELL) for part in (noisy, backgrounds))

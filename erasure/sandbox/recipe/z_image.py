@@ -45,6 +45,7 @@ STAGES = (
     Stage(1500, {(1, 1): 40, (1, 2): 30, (2, 1): 30}, mistakes=0.0, horizon=10_000),
     Stage(2000, _ALL_SIZES, mistakes=0.3, horizon=10_000),
     Stage(4500, _ALL_SIZES, mistakes=0.6, horizon=4500),
+    Stage(5000, _ALL_SIZES, mistakes=0.6, horizon=5000),
 )
 
 
