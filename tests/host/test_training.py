@@ -40,17 +40,22 @@ def test_reports_name_each_file_and_show_a_loss_that_falls(mappers, loras):
 
 @KINDS
 @pytest.mark.full
-def test_a_rerun_skips_what_is_there_redoes_what_was_deleted_and_overwrites_nothing(server, kind, fresh):
+def test_a_rerun_skips_what_is_there_redoes_what_was_deleted_and_sets_aside_what_changed(server, kind, fresh):
     folder, state = server.folder(kind, fresh), server.state()
-    assert train(server, kind, fresh, "duck")["trained"] == ["duck"]
-    first = contents(folder)
+    trained, first = train(server, kind, fresh, "duck"), contents(folder)
+    assert trained["trained"] == ["duck"]
+    ((name, (old_bytes, _)),) = first.items()
 
-    assert train(server, kind, fresh, "duck")["skipped"] == ["duck"]
-    with pytest.raises(ErasureError, match=r"duck-\w+\.safetensors already holds a different .* differs in: seed"):
-        train(server, kind, fresh, "fox", "duck", variation=1)
+    again = train(server, kind, fresh, "duck")
+    assert (again["skipped"], again["concepts"]) == (["duck"], trained["concepts"])
     assert contents(folder) == first
 
-    (folder / next(iter(first))).unlink()
+    (changed,) = train(server, kind, fresh, "duck", variation=1)["concepts"]
+    assert changed["replaces"]["changed"] == ["seed"]
+    (set_aside,) = folder.rglob(changed["replaces"]["file"])
+    assert set_aside.read_bytes() == old_bytes != (folder / name).read_bytes()
+
+    (folder / name).unlink()
     assert train(server, kind, fresh, "duck")["trained"] == ["duck"]
     assert contents(folder).keys() == first.keys()
     assert server.state() == state
