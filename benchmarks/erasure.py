@@ -15,7 +15,7 @@ from erasure.cli.bench import suites
 from erasure.cli.bench.come_files import JOIN
 from erasure.cli.bench.methods import LORAS, METHODS, Loaders, Method, Training, merged, picked
 from erasure.cli.bench.run import Bench, run_bench
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.concepts.table import read_concepts
 from erasure.sandbox.captions import with_article
 from erasure.sandbox.trials import Trial, erasure_trials
@@ -93,8 +93,8 @@ def main() -> None:
         for part in arguments.parts or every:
             trials, methods = every[part]
             if with_idle in methods.values():
-                (studio := Studio()).train_loras(studio.concepts([_IDLE]), "idle")
-                client.run(studio)
+                (graph := SandboxGraph()).train_loras(graph.concepts([_IDLE]), "idle")
+                client.run(graph)
                 (bare := home / "models" / "loras" / "bare").mkdir(exist_ok=True)
                 save_file(load_file(next(bare.with_name("idle").glob("*.safetensors"))), bare / "idle.safetensors")
             suite, files = (suites.COME, [written(out / f"{part}.json", trials)]) if trials else (suites.OBJECTS, [])

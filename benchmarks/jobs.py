@@ -11,7 +11,7 @@ from PIL import Image
 
 from erasure.cli.client import Client
 from erasure.cli.graph import Output
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.concepts import words
 from erasure.library import files
 
@@ -35,11 +35,11 @@ def _fill(source: Path, folder: Path, kind: str, count: int) -> None:
 
 def prepare_files(client: Client, home: Path) -> None:
     """Give a server the libraries, judges, photos and tables that the cases load."""
-    studio = Studio()
-    concepts = studio.concepts([*_TARGETS, _IDLE])
-    studio.train_mappers(concepts, "3")
-    studio.train_loras(concepts, "3")
-    client.run(studio)
+    graph = SandboxGraph()
+    concepts = graph.concepts([*_TARGETS, _IDLE])
+    graph.train_mappers(concepts, "3")
+    graph.train_loras(concepts, "3")
+    client.run(graph)
     for folder, (kind, counts) in _LIBRARIES.items():
         for count in counts:
             _fill(home / "models" / folder / "3", home / "models" / folder / str(count), kind, count)
@@ -56,7 +56,7 @@ def prepare_files(client: Client, home: Path) -> None:
         (home / "input" / f"{count}.csv").write_text("\n".join(["name,kind,aliases", *lines]))
 
 
-class TimedGraph(Studio):
+class TimedGraph(SandboxGraph):
     """Each public method builds one case at a size. `run` is new each time, so the host's cache cannot answer."""
 
     def __init__(self, run: str) -> None:

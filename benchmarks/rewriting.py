@@ -8,8 +8,8 @@ from dataclasses import replace
 from erasure.cli.client import Client
 from erasure.cli.graph import Output
 from erasure.cli.launch import fetch_llm
-from erasure.cli.studio import Studio, read_picture
-from erasure.sandbox.judge import Reading
+from erasure.cli.sandbox_graph import SandboxGraph, read_picture
+from erasure.sandbox.judge import Detection
 from erasure.sandbox.models import SANDBOXES
 from erasure.sandbox.trials import Tally, Trial, erasure_trials, rewritten_by_hand, shows
 from erasure.sandbox.vocabulary import THINGS
@@ -21,9 +21,9 @@ CONCEPTS = ("wolf", "Captain Nova", "duck", "school bus", "mushroom")
 _IMAGES_PER_PROMPT = 4
 
 
-def draw(client: Client, sandbox: str, trials: Sequence[Trial], folder: str | None = None) -> list[Reading]:
+def draw(client: Client, sandbox: str, trials: Sequence[Trial], folder: str | None = None) -> list[Detection]:
     """Draw each trial several times, through the Mappers in `folder` if one is given."""
-    graph = Studio(sandbox)
+    graph = SandboxGraph(sandbox)
     pictures: list[Output] = []
     for trial in trials:
         prompt = graph.encode(trial.prompt)
@@ -35,7 +35,7 @@ def draw(client: Client, sandbox: str, trials: Sequence[Trial], folder: str | No
     return [read_picture(image) for picture in pictures for image in result.images(picture)]
 
 
-def report(label: str, trials: Sequence[Trial], before: Sequence[Reading], after: Sequence[Reading]) -> None:
+def report(label: str, trials: Sequence[Trial], before: Sequence[Detection], after: Sequence[Detection]) -> None:
     count, replacements = Tally(), 0
     for trial, plain, erased in zip(trials, before, after, strict=True):
         count.add(trial, plain, erased)
@@ -56,7 +56,7 @@ def main() -> None:
         fetch_llm(home)
         heading("", "Images", "Both targets gone", "Bystander kept", "Replacements drawn")
         for sandbox in SANDBOXES:
-            training = Studio(sandbox)
+            training = SandboxGraph(sandbox)
             training.train_mappers(training.concepts(CONCEPTS), sandbox)
             client.run(training)
             before = draw(client, sandbox, trials)

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 from erasure.cli.client import Client
 from erasure.cli.launch import launch
-from erasure.cli.studio import Studio, read_picture
+from erasure.cli.sandbox_graph import SandboxGraph, read_picture
 from erasure.concepts.concept import Concept
 from erasure.library.files import file_name
 
@@ -59,22 +59,22 @@ class Server:
     def latents(self, graph, *samplers):
         return [value["samples"] for value in self.values(graph, *samplers)]
 
-    def readings(self, studio, *samplers):
-        """For each sampler, the judge's reading of each of its images."""
-        nodes = [studio.picture(sampler) for sampler in samplers]
-        result = self.run(studio)
+    def detections(self, graph, *samplers):
+        """For each sampler, return what the judge detects in each of its images."""
+        nodes = [graph.picture(sampler) for sampler in samplers]
+        result = self.run(graph)
         return [[read_picture(image) for image in result.images(node)] for node in nodes]
 
-    def steps(self, studio, positive, model=None, **inputs):
+    def steps(self, graph, positive, model=None, **inputs):
         """Each call that a sampler makes of the model."""
-        probe = studio.add("ProbeSteps", model=model or studio.model, name=uuid.uuid4().hex)
-        node = studio.add("ProbeAfter", value=probe(1), after=studio.sample(positive, model=probe, **inputs))
-        return self.load(self.run(studio), node)
+        probe = graph.add("ProbeSteps", model=model or graph.model, name=uuid.uuid4().hex)
+        node = graph.add("ProbeAfter", value=probe(1), after=graph.sample(positive, model=probe, **inputs))
+        return self.load(self.run(graph), node)
 
     def state(self):
-        studio = Studio()
-        node = studio.add("ProbeState", model=studio.model, nonce=uuid.uuid4().hex)
-        return self.load(self.run(studio), node)
+        graph = SandboxGraph()
+        node = graph.add("ProbeState", model=graph.model, nonce=uuid.uuid4().hex)
+        return self.load(self.run(graph), node)
 
     def folder(self, kind, name):
         path = self.home / "models" / kind / name
@@ -138,9 +138,9 @@ def _train(server, kind, concepts, reused):
         if report.exists():
             shutil.copytree(shared, folder, dirs_exist_ok=True)
         else:
-            studio = Studio()
-            node = getattr(studio, f"train_{kind}")(studio.concepts(concepts), "trained")
-            report.write_text(json.dumps(server.run(studio).report(node)))
+            graph = SandboxGraph()
+            node = getattr(graph, f"train_{kind}")(graph.concepts(concepts), "trained")
+            report.write_text(json.dumps(server.run(graph).report(node)))
             shutil.copytree(folder, shared)
     return Library("trained", folder, concepts, json.loads(report.read_text()))
 
@@ -178,8 +178,8 @@ def erasure():
 
 
 @pytest.fixture
-def studio():
-    return Studio()
+def graph():
+    return SandboxGraph()
 
 
 @pytest.fixture

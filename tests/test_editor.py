@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from erasure.cli.demo import build_tour
 from erasure.cli.graph import Graph, Output
-from erasure.cli.studio import Studio, read_picture
+from erasure.cli.sandbox_graph import SandboxGraph, read_picture
 from tools.browser import editor, load, open_tour, run, with_defaults
 from tools.workflows import MODELS, TEMPLATES, Template
 
@@ -138,14 +138,14 @@ def test_a_template_opens_cleanly_is_accepted_and_erases_on_small_models(server,
 
 
 def scene():
-    studio = Studio()
-    prompt = studio.map_route(
-        studio.encode(f"{PROMPT} with Captain Nova"), studio.mappers("trained/", only="Captain Nova\nsepia")
+    graph = SandboxGraph()
+    prompt = graph.map_route(
+        graph.encode(f"{PROMPT} with Captain Nova"), graph.mappers("trained/", only="Captain Nova\nsepia")
     )
-    sampler = studio.sample(prompt, loras=studio.loras("trained/"), latent_image=studio.canvas(2), steps=10)
-    image = studio.add("VAEDecode", samples=sampler, vae=studio.vae)
-    studio.add("ErasureAudit", after=image, judge=studio.add("ErasureSandboxJudge"), names="Captain Nova")
-    return studio, studio.add("PreviewImage", images=image)
+    sampler = graph.sample(prompt, loras=graph.loras("trained/"), latent_image=graph.canvas(2), steps=10)
+    image = graph.add("VAEDecode", samples=sampler, vae=graph.vae)
+    graph.add("ErasureAudit", after=image, judge=graph.add("ErasureSandboxJudge"), names="Captain Nova")
+    return graph, graph.add("PreviewImage", images=image)
 
 
 def assert_panels(page):
@@ -192,40 +192,40 @@ def test_panels_show_a_run_and_survive_a_cached_one_and_a_tab_switch(mappers, lo
 
 
 def test_a_workflow_survives_save_reload_and_export(server, mappers, loras, page):
-    studio, picture = scene()
-    load(page, studio)
+    graph, picture = scene()
+    load(page, graph)
     saved = page.evaluate("JSON.stringify(app.rootGraph.serialize())")
     open_tour(page, server.client)
     page.evaluate("text => app.loadGraphData(JSON.parse(text))", saved)
-    first, second = (server.run(graph).images(picture)[0].tobytes() for graph in (studio, Graph(exported(page))))
+    first, second = (server.run(built).images(picture)[0].tobytes() for built in (graph, Graph(exported(page))))
     assert first == second
 
 
-def test_masks_show_while_another_sampler_runs_the_patch(loras, page, studio):
-    model = studio.add("ErasureMosaic", model=studio.model, loras=studio.loras("trained/"))
-    studio.picture(studio.sample(studio.encode(PROMPT), model=model, latent_image=studio.canvas(2), steps=60))
-    load(page, studio)
+def test_masks_show_while_another_sampler_runs_the_patch(loras, page, graph):
+    model = graph.add("ErasureMosaic", model=graph.model, loras=graph.loras("trained/"))
+    graph.picture(graph.sample(graph.encode(PROMPT), model=model, latent_image=graph.canvas(2), steps=60))
+    load(page, graph)
     page.evaluate("void app.queuePrompt(0, 1)")
     expect(panel(page, "ErasureMosaic")).to_contain_text(re.compile(r"^Erasingstep \d+fire truck, wolf"))
     expect(panel(page, "ErasureMosaic")).to_contain_text("Erased 2 of 3")
 
 
-def test_the_patchs_panel_shows_every_samplers_report_from_the_cache_too(loras, page, studio):
-    model = studio.add("ErasureMosaic", model=studio.model, loras=studio.loras("trained/"))
+def test_the_patchs_panel_shows_every_samplers_report_from_the_cache_too(loras, page, graph):
+    model = graph.add("ErasureMosaic", model=graph.model, loras=graph.loras("trained/"))
     for prompt in (PROMPT, "a cactus"):
-        studio.picture(studio.sample(studio.encode(prompt), model=model, steps=2))
+        graph.picture(graph.sample(graph.encode(prompt), model=model, steps=2))
     for _ in range(2):
-        load(page, studio)
+        load(page, graph)
         assert run(page) == "execution_success"
         expect(panel(page, "ErasureMosaic")).to_contain_text(
             re.compile("Run 1 of 2.*Erased 2 of 3.*Run 2 of 2.*None of")
         )
 
 
-def test_training_is_shown_as_text_while_it_runs_and_its_file_is_offered_at_once(page, studio, fresh):
+def test_training_is_shown_as_text_while_it_runs_and_its_file_is_offered_at_once(page, graph, fresh):
     name = "<i>Zed</i>"
-    studio.train_mappers(studio.add("ErasureConcept", name=name, kind="person"), fresh)
-    load(page, studio)
+    graph.train_mappers(graph.add("ErasureConcept", name=name, kind="person"), fresh)
+    load(page, graph)
     page.evaluate("void app.queuePrompt(0, 1)")
     trainer = panel(page, "ErasureTrainMappers")
     expect(trainer).to_contain_text(re.compile(f"Training 1 of 1{name}about .* left"))
@@ -236,9 +236,9 @@ def test_training_is_shown_as_text_while_it_runs_and_its_file_is_offered_at_once
     page.wait_for_function(listed, arg=f"{fresh}/")
 
 
-def test_a_shared_workflow_says_which_file_is_missing(page, studio):
-    studio.picture(studio.sample(studio.map_route(studio.encode("a"), studio.mappers("theirs/fox.safetensors"))))
-    load(page, studio)
+def test_a_shared_workflow_says_which_file_is_missing(page, graph):
+    graph.picture(graph.sample(graph.map_route(graph.encode("a"), graph.mappers("theirs/fox.safetensors"))))
+    load(page, graph)
     page.evaluate("app.queuePrompt(0, 1)")
     assert "has no file or folder 'theirs/fox.safetensors'" in page.evaluate("JSON.stringify(app.lastNodeErrors)")
 

@@ -6,24 +6,24 @@ from random import Random
 import pytest
 
 from erasure.cli.launch import fetch_llm
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.sandbox.trials import Tally, erasure_trials, rewritten_by_hand, shows, trial
 from erasure.sandbox.vocabulary import CONCEPTS
 
 METHODS = {
-    "MapRoute": lambda studio, prompt: {"positive": studio.map_route(prompt, studio.mappers("trained"))},
-    "Mosaic": lambda studio, prompt: {"loras": studio.loras("trained")},
-    "Mosaic with Mappers": lambda studio, prompt: {"mappers": studio.mappers("trained")},
-    "Mosaic exact": lambda studio, prompt: {"loras": studio.loras("trained"), "mode": "exact"},
+    "MapRoute": lambda graph, prompt: {"positive": graph.map_route(prompt, graph.mappers("trained"))},
+    "Mosaic": lambda graph, prompt: {"loras": graph.loras("trained")},
+    "Mosaic with Mappers": lambda graph, prompt: {"mappers": graph.mappers("trained")},
+    "Mosaic exact": lambda graph, prompt: {"loras": graph.loras("trained"), "mode": "exact"},
 }
 
 
-def draw(server, trials, method=lambda studio, prompt: {}, sandbox="FLUX"):
-    studio, samplers = Studio(sandbox), []
+def draw(server, trials, method=lambda graph, prompt: {}, sandbox="FLUX"):
+    graph, samplers = SandboxGraph(sandbox), []
     for one in trials:
-        prompt = studio.encode(one.prompt)
-        samplers.append(studio.sample(**{"positive": prompt, "seed": one.seed} | method(studio, prompt)))
-    return [reading for (reading,) in server.readings(studio, *samplers)]
+        prompt = graph.encode(one.prompt)
+        samplers.append(graph.sample(**{"positive": prompt, "seed": one.seed} | method(graph, prompt)))
+    return [detection for (detection,) in server.detections(graph, *samplers)]
 
 
 def tally(trials, before, after):
@@ -47,15 +47,15 @@ def test_a_sandbox_draws_all_of_three_concepts_in_most_of_60_pictures(server, sa
     fetch_llm(server.home)
     rng = Random(12)
     trials = [trial(rng.sample(CONCEPTS, 3), (), rng) for _ in range(60)]
-    readings = draw(server, trials, sandbox=sandbox)
-    assert sum(shows(reading, one.targets) for one, reading in zip(trials, readings, strict=True)) >= least
+    detections = draw(server, trials, sandbox=sandbox)
+    assert sum(shows(detection, one.targets) for one, detection in zip(trials, detections, strict=True)) >= least
 
 
 @pytest.mark.full
 def test_the_base_model_does_not_erase(server, scenes):
     """Not even with another seed, which is all that a method that merely disturbs the picture amounts to."""
     trials, before = scenes
-    assert tally(trials, before, draw(server, trials, lambda studio, prompt: {"seed": 5})).erased <= 1
+    assert tally(trials, before, draw(server, trials, lambda graph, prompt: {"seed": 5})).erased <= 1
 
 
 @pytest.mark.parametrize("method", ["MapRoute", "Mosaic", pytest.param("Mosaic with Mappers", marks=pytest.mark.full)])
@@ -96,12 +96,12 @@ def test_a_neighbour_in_the_same_prompt_stays(server, mappers, loras, method):
 @pytest.mark.full
 def test_behind_a_language_model_maproute_does_about_as_well_as_rewriting_the_prompt(server, fresh):
     fetch_llm(server.home)
-    names, studio = ("wolf", "fire truck"), Studio("Z-Image")
-    studio.train_mappers(studio.concepts(names), fresh)
-    server.run(studio)
+    names, graph = ("wolf", "fire truck"), SandboxGraph("Z-Image")
+    graph.train_mappers(graph.concepts(names), fresh)
+    server.run(graph)
 
-    def maproute(studio, prompt):
-        return {"positive": studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)}
+    def maproute(graph, prompt):
+        return {"positive": graph.map_route(prompt, graph.mappers(fresh), clip=graph.clip)}
 
     trials = erasure_trials(names, 2, 30, seed=15)
     rewritten = [replace(one, prompt=rewritten_by_hand(one)) for one in trials]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from erasure.cli.launch import serve
-from erasure.cli.studio import Studio, read_picture
+from erasure.cli.sandbox_graph import SandboxGraph, read_picture
 from erasure.sandbox import models
 
 ROOT = Path(__file__).parents[1]
@@ -52,13 +52,13 @@ def erases_with_folders_elsewhere(comfyui, home, mappers, loras):
     shutil.copy(models.download_t5(), elsewhere / "text_encoders" / models.T5_FILE)
     kinds = "".join(f"  {kind}: {kind}\n" for kind in ("mappers", "loras", "text_encoders"))
     (config := home / "extra_model_paths.yaml").write_text(f"other:\n  base_path: {elsewhere}\n{kinds}")
-    studio = Studio()
-    prompt = studio.map_route(studio.encode("a wolf and a fire truck at night"), studio.mappers(mappers.file("wolf")))
-    picture = studio.picture(studio.sample(prompt, loras=studio.loras("trained/"), mode="fast"))
+    graph = SandboxGraph()
+    prompt = graph.map_route(graph.encode("a wolf and a fire truck at night"), graph.mappers(mappers.file("wolf")))
+    picture = graph.picture(graph.sample(prompt, loras=graph.loras("trained/"), mode="fast"))
     with serve(
         comfyui, home / "log", ["--base-directory", str(home), "--extra-model-paths-config", str(config)]
     ) as client:
-        assert {*read_picture(client.run(studio).images(picture)[0]).things} == {"dog"}
+        assert {*read_picture(client.run(graph).images(picture)[0]).things} == {"dog"}
 
 
 def test_a_clone_under_any_name_with_its_requirements(comfyui, repository, mappers, loras, tmp_path):

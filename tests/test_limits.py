@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from erasure.cli.launch import serve
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.sandbox.trials import trial
 from erasure.sandbox.vocabulary import CONCEPTS
 
@@ -66,15 +66,15 @@ def test_memory_stays_flat_over_500_mixed_prompts(comfyui, server, mappers, lora
     ) as client:
         (process,) = (child for child in psutil.Process().children() if str(tmp_path) in child.cmdline())
         for index in range(500):
-            studio, one = Studio(), trial(rng.sample(CONCEPTS, 3), (), rng)
+            graph, one = SandboxGraph(), trial(rng.sample(CONCEPTS, 3), (), rng)
             prompt, library = (
-                studio.encode(one.prompt),
-                {"loras": studio.loras("trained"), "mappers": studio.mappers("trained")},
+                graph.encode(one.prompt),
+                {"loras": graph.loras("trained"), "mappers": graph.mappers("trained")},
             )
-            prompt = studio.map_route(prompt, library["mappers"], clip=studio.clip) if index % 3 == 0 else prompt
-            canvas, mode = studio.canvas(1, rng.choice((64, 128)), 128), rng.choice(("exact", "fast"))
-            studio.picture(studio.sample(prompt, seed=one.seed, steps=2, latent_image=canvas, mode=mode, **library))
-            client.run(studio)
+            prompt = graph.map_route(prompt, library["mappers"], clip=graph.clip) if index % 3 == 0 else prompt
+            canvas, mode = graph.canvas(1, rng.choice((64, 128)), 128), rng.choice(("exact", "fast"))
+            graph.picture(graph.sample(prompt, seed=one.seed, steps=2, latent_image=canvas, mode=mode, **library))
+            client.run(graph)
             sizes.append(process.memory_info().rss / 1e6)
     print(f"MB after 100, 300 and 500 prompts: {sizes[99]:.0f}, {sizes[299]:.0f}, {sizes[-1]:.0f}")
     assert min(sizes[-50:]) - min(sizes[100:150]) < 40

@@ -137,8 +137,8 @@ def flux_maproute(graph: Template) -> None:
 def flux_mosaic(graph: Template) -> None:
     graph.title = "FLUX with Mosaic"
     graph.note = (
-        "Each concept is erased only where it is being drawn. `exact` is the paper's rule and can miss a target; "
-        f"`fast` costs half as much.\n\n{_TRAINED_BY.format('train_loras')}"
+        "The concepts are erased while the image is sampled. Keep `mode` at `fast`: `exact` is the paper's rule, which "
+        f"costs twice as much and often misses a target.\n\n{_TRAINED_BY.format('train_loras')}"
     )
     graph.flux()
     prompt = graph.prompt()

@@ -13,7 +13,7 @@ from ..sandbox.trials import lacks, shows
 from .client import Client, Result
 from .graph import Graph, Output
 from .launch import PACK_NAME, launch
-from .studio import Studio, read_picture
+from .sandbox_graph import SandboxGraph, read_picture
 
 _TEMPLATE = "sandbox_tour"
 _IMAGES = 4
@@ -29,43 +29,43 @@ class Tour:
 
 
 def build_tour() -> Tour:
-    studio = Studio()
-    concepts = studio.concepts(tour.TARGETS)
-    mappers, loras = studio.train_mappers(concepts, "sandbox"), studio.train_loras(concepts, "sandbox")
-    prompt = studio.encode(tour.PROMPT)
+    graph = SandboxGraph()
+    concepts = graph.concepts(tour.TARGETS)
+    mappers, loras = graph.train_mappers(concepts, "sandbox"), graph.train_loras(concepts, "sandbox")
+    prompt = graph.encode(tour.PROMPT)
     shared: dict[str, Any] = {
-        "negative": studio.add("ConditioningZeroOut", conditioning=prompt),
-        "latent_image": studio.canvas(_IMAGES),
+        "negative": graph.add("ConditioningZeroOut", conditioning=prompt),
+        "latent_image": graph.canvas(_IMAGES),
     }
     latents = {
-        _PLAIN: studio.sample(prompt, **shared),
-        "MapRoute": studio.sample(studio.map_route(prompt, mappers, clip=studio.clip), **shared),
-        "Mosaic": studio.sample(prompt, loras=loras, **shared),
+        _PLAIN: graph.sample(prompt, **shared),
+        "MapRoute": graph.sample(graph.map_route(prompt, mappers, clip=graph.clip), **shared),
+        "Mosaic": graph.sample(prompt, loras=loras, **shared),
     }
-    pictures = {method: studio.picture(latent, method) for method, latent in latents.items()}
-    return Tour(studio, pictures, latents["Mosaic"], studio.masks(latents["Mosaic"]))
+    pictures = {method: graph.picture(latent, method) for method, latent in latents.items()}
+    return Tour(graph, pictures, latents["Mosaic"], graph.masks(latents["Mosaic"]))
 
 
-def _verdicts(reading: judge.Reading) -> list[str]:
-    return [f"{name}: {reading.verdict(name)}" for name in (*tour.TARGETS, tour.BYSTANDER)]
+def _verdicts(detection: judge.Detection) -> list[str]:
+    return [f"{name}: {detection.verdict(name)}" for name in (*tour.TARGETS, tour.BYSTANDER)]
 
 
-def _print_verdicts(readings: dict[str, list[judge.Reading]]) -> list[str]:
+def _print_verdicts(detections: dict[str, list[judge.Detection]]) -> list[str]:
     """Print the judge's verdicts, and return the methods that left a target in an image or had none to erase."""
-    drawn = [shows(reading, tour.TARGETS) for reading in readings[_PLAIN]]
+    drawn = [shows(detection, tour.TARGETS) for detection in detections[_PLAIN]]
     for index in range(_IMAGES):
         print(
             f"\nImage {index + 1}"
             + ("" if drawn[index] else " (not counted: the base model did not draw both targets)")
         )
-        for method, column in readings.items():
+        for method, column in detections.items():
             print(f"  {method:9}" + "".join(f"{verdict:24}" for verdict in _verdicts(column[index])).rstrip())
     print()
     failed = []
-    for method, column in readings.items():
+    for method, column in detections.items():
         if method != _PLAIN:
-            counted = [reading for reading, valid in zip(column, drawn, strict=True) if valid]
-            erased = sum(lacks(reading, tour.TARGETS) for reading in counted)
+            counted = [detection for detection, valid in zip(column, drawn, strict=True) if valid]
+            erased = sum(lacks(detection, tour.TARGETS) for detection in counted)
             print(f"{method} erased both targets from {erased} of {len(counted)} images.")
             if not counted or erased < len(counted):
                 failed.append(method)
@@ -74,14 +74,14 @@ def _print_verdicts(readings: dict[str, list[judge.Reading]]) -> list[str]:
 
 def _show(result: Result, nodes: Tour, path: Path) -> None:
     images = {method: result.images(node) for method, node in nodes.pictures.items()}
-    readings = {method: [read_picture(image) for image in column] for method, column in images.items()}
-    failed = _print_verdicts(readings)
+    detections = {method: [read_picture(image) for image in column] for method, column in images.items()}
+    failed = _print_verdicts(detections)
 
     branches, masks = result.report(nodes.sampler)["branches"], result.images(nodes.masks)
     legend = [f"{colour}: {', '.join(names)}" for colour, names in zip(MASK_COLOURS, branches, strict=False)]
     rows = []
     for index, before in enumerate(images[_PLAIN]):
-        row: list[Cell] = [(images[method][index], _verdicts(readings[method][index])) for method in images]
+        row: list[Cell] = [(images[method][index], _verdicts(detections[method][index])) for method in images]
         row.insert(1, (overlay(before, masks[index * len(branches) : (index + 1) * len(branches)]), legend))
         rows.append(row)
     headings = [_PLAIN, "Mosaic's masks", *(f"After {method}" for method in images if method != _PLAIN)]

@@ -27,7 +27,7 @@ _SIGNATURE_TOKENS, _SIGNATURE_CHANNELS = 6, 16
 """Files store the signature, so neither its prompt nor these counts may change."""
 _SENTENCES_IN_MEMORY = 128
 _ENCODERS_ON_DISK = 3
-_CACHE_VERSION = "3"
+_CACHE_VERSION = "4"
 """Raise it when the same texts would give other cache contents."""
 
 

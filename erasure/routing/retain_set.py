@@ -37,11 +37,13 @@ def labelled_tokens(encoded: Encoded, continuations: Sequence[set[int]] | None =
     """Take all of a sentence's words and a few of its padding tokens, and label them."""
     parts = []
     for segment, (hidden_states, ids) in enumerate(zip(encoded.split(), encoded.segments, strict=True)):
-        end_token = len(unpadded(ids))
-        stride = max((len(ids) - end_token) // _PADDING_TOKENS_KEPT, 1)
-        positions = torch.tensor([*range(end_token), *range(end_token, len(ids), stride)])
+        words = len(unpadded(ids))
+        if words == len(ids) - 1:  # a last token that is not repeated ends the prompt, and is no padding
+            words += 1
+        stride = max((len(ids) - words) // _PADDING_TOKENS_KEPT, 1)
+        positions = torch.tensor([*range(words), *range(words, len(ids), stride)])
         continuing = torch.tensor(list(continuations[segment] if continuations else ()), dtype=torch.long)
-        parts.append(LabelledTokens(hidden_states[positions], torch.isin(positions, continuing), positions > end_token))
+        parts.append(LabelledTokens(hidden_states[positions], torch.isin(positions, continuing), positions >= words))
     return LabelledTokens.join(parts)
 
 

@@ -32,15 +32,15 @@ def _outline(sightings: Sequence[judge.Sighting], size: Sequence[int]) -> Tensor
     return region
 
 
-def _finding(reading: judge.Reading, name: str, size: Sequence[int]) -> Finding:
+def _finding(detection: judge.Detection, name: str, size: Sequence[int]) -> Finding:
     if name in PLACES:
-        if reading.ruined:
+        if detection.ruined:
             return Finding("ruined")
-        return Finding("present" if reading.place == name else "absent")
-    sightings = [sighting for sighting in reading.sightings if sighting.name == name]
+        return Finding("present" if detection.place == name else "absent")
+    sightings = [sighting for sighting in detection.sightings if sighting.name == name]
     if not sightings:
-        return Finding(reading.verdict(name), 1.0 if name == reading.style else 0.0)
-    return Finding(reading.verdict(name), max(one.likeness for one in sightings), _outline(sightings, size))
+        return Finding(detection.verdict(name), 1.0 if name == detection.style else 0.0)
+    return Finding(detection.verdict(name), max(one.likeness for one in sightings), _outline(sightings, size))
 
 
 class SandboxJudge:
@@ -50,5 +50,5 @@ class SandboxJudge:
         return "" if _sandbox_name(subject) else f"one of the sandbox's names: {', '.join([*THINGS, *STYLES])}"
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
-        reading = judge.read(image)
-        return [_finding(reading, _sandbox_name(subject), image.shape[:2]) for subject in subjects]
+        detection = judge.read(image)
+        return [_finding(detection, _sandbox_name(subject), image.shape[:2]) for subject in subjects]

@@ -41,7 +41,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Detection:
     """Everything that the judge found in one picture."""
 
     place: str
@@ -137,7 +137,7 @@ def _ghosts(art: Tensor, painted: Tensor, large: bool) -> list[Sighting]:
     return list(found.values())
 
 
-def read(image: Tensor) -> Reading:
+def read(image: Tensor) -> Detection:
     """Return what an image of the shape [H, W, 3] in 0..1 shows, and where."""
     art = functional.avg_pool2d(image.permute(2, 0, 1).float(), DOT)
     settings = list(product(PLACES, STYLES, HORIZONS))
@@ -156,4 +156,4 @@ def read(image: Tensor) -> Reading:
     unexplained = 1 - float((_distance(art, painted) <= _SAME_COLOUR).float().mean())
     blank = bool(art.flatten(1).std(1).max() < _FLAT)
     place, style, _ = settings[index]
-    return Reading(place, style, tuple(sightings), round(unexplained, 3), blank or not unexplained <= _RUINED)
+    return Detection(place, style, tuple(sightings), round(unexplained, 3), blank or not unexplained <= _RUINED)

@@ -6,7 +6,7 @@ from random import Random
 
 from ..audit.counts import ErasureCount, VerdictPair
 from .captions import with_article
-from .judge import Reading
+from .judge import Detection
 from .vocabulary import PLACES, THINGS
 
 _FRAMES = ("today we found {things} {place}", "{things} have gathered {place}", "{place} you can spot {things}")
@@ -46,18 +46,18 @@ def rewritten_by_hand(trial: Trial) -> str:
     return prompt
 
 
-def shows(reading: Reading, names: Sequence[str]) -> bool:
-    return all(reading.verdict(name) == "present" for name in names)
+def shows(detection: Detection, names: Sequence[str]) -> bool:
+    return all(detection.verdict(name) == "present" for name in names)
 
 
-def lacks(reading: Reading, names: Sequence[str]) -> bool:
-    return all(reading.verdict(name) == "absent" for name in names)
+def lacks(detection: Detection, names: Sequence[str]) -> bool:
+    return all(detection.verdict(name) == "absent" for name in names)
 
 
 class Tally(ErasureCount):
-    """An erasure count that takes the exact judge's readings."""
+    """An erasure count that takes the exact judge's detections."""
 
-    def add(self, trial: Trial, before: Reading, after: Reading) -> None:
+    def add(self, trial: Trial, before: Detection, after: Detection) -> None:
         def verdicts(names: Sequence[str]) -> list[VerdictPair]:
             return [VerdictPair(before.verdict(name), after.verdict(name)) for name in names]
 

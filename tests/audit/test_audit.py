@@ -16,20 +16,20 @@ from erasure.reporting.errors import ErasureError
 PROMPT = "a wolf and a cactus in a meadow"
 
 
-def image(studio, prompt, **inputs):
-    return studio.add("VAEDecode", samples=studio.sample(prompt, steps=12, **inputs), vae=studio.vae)
+def image(graph, prompt, **inputs):
+    return graph.add("VAEDecode", samples=graph.sample(prompt, steps=12, **inputs), vae=graph.vae)
 
 
-def audit(studio, after, **inputs):
-    return studio.add("ErasureAudit", after=after, **{"judge": studio.add("ErasureSandboxJudge")} | inputs)
+def audit(graph, after, **inputs):
+    return graph.add("ErasureAudit", after=after, **{"judge": graph.add("ErasureSandboxJudge")} | inputs)
 
 
-def test_only_images_without_the_target_pass_and_a_ruined_one_does_not(server, studio):
-    wolf, dog = (image(studio, studio.encode(f"a {name} at night")) for name in ("wolf", "dog"))
-    blank = studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0)
-    three = studio.add("ImageBatch", image1=studio.add("ImageBatch", image1=wolf, image2=dog), image2=blank)
-    node = audit(studio, three, concepts=studio.concepts(["wolf"]), keep="dog\nunicorn")
-    sheet, passed, report, expected = server.values(studio, node, node(1), node(2), dog)
+def test_only_images_without_the_target_pass_and_a_ruined_one_does_not(server, graph):
+    wolf, dog = (image(graph, graph.encode(f"a {name} at night")) for name in ("wolf", "dog"))
+    blank = graph.add("EmptyImage", width=128, height=128, batch_size=1, color=0)
+    three = graph.add("ImageBatch", image1=graph.add("ImageBatch", image1=wolf, image2=dog), image2=blank)
+    node = audit(graph, three, concepts=graph.concepts(["wolf"]), keep="dog\nunicorn")
+    sheet, passed, report, expected = server.values(graph, node, node(1), node(2), dog)
     entries = json.loads(report)["images"]
     assert [entry["targets"][0]["verdict"] for entry in entries] == ["present", "absent", "ruined"]
     assert [line["verdict"] for line in entries[1]["keep"]] == ["present", "unsure"]
@@ -37,10 +37,10 @@ def test_only_images_without_the_target_pass_and_a_ruined_one_does_not(server, s
     assert sheet.shape[1] > 3 * 256
 
 
-def test_when_none_passes_what_follows_is_blocked_and_the_report_still_comes(server, studio):
-    node = audit(studio, image(studio, studio.encode("a wolf at night")), names="Wolf")
-    saved, shown = studio.add("PreviewImage", images=node(1)), studio.add("PreviewImage", images=node)
-    result = server.run(studio)
+def test_when_none_passes_what_follows_is_blocked_and_the_report_still_comes(server, graph):
+    node = audit(graph, image(graph, graph.encode("a wolf at night")), names="Wolf")
+    saved, shown = graph.add("PreviewImage", images=node(1)), graph.add("PreviewImage", images=node)
+    result = server.run(graph)
     assert (result.report(node)["passed"], saved.node in result.outputs, shown.node in result.outputs) == (
         [],
         False,
@@ -48,63 +48,63 @@ def test_when_none_passes_what_follows_is_blocked_and_the_report_still_comes(ser
     )
 
 
-def test_with_before_it_gives_similarity_and_how_well_the_masks_lie(server, loras, studio):
-    prompt = studio.encode(PROMPT)
-    sampler = studio.sample(prompt, loras=studio.loras(loras.name), steps=12, seed=1, mode="exact")
-    after = studio.add("VAEDecode", samples=sampler, vae=studio.vae)
-    node = audit(studio, after, before=image(studio, prompt, seed=1), names="wolf", trace=sampler(3))
-    (entry,) = server.run(studio).report(node)["images"]
+def test_with_before_it_gives_similarity_and_how_well_the_masks_lie(server, loras, graph):
+    prompt = graph.encode(PROMPT)
+    sampler = graph.sample(prompt, loras=graph.loras(loras.name), steps=12, seed=1, mode="exact")
+    after = graph.add("VAEDecode", samples=sampler, vae=graph.vae)
+    node = audit(graph, after, before=image(graph, prompt, seed=1), names="wolf", trace=sampler(3))
+    (entry,) = server.run(graph).report(node)["images"]
     assert entry["targets"][0]["before"] == "present"
     assert 0.5 < entry["ssim"] < 1
     assert [line["step"] for line in entry["locality"]] == list(range(10))
     assert max(line["iou"] for line in entry["locality"]) > 0.1
 
 
-def test_a_target_that_the_judge_does_not_know_stops_the_run(server, studio):
-    audit(studio, studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0), names="unicorn")
+def test_a_target_that_the_judge_does_not_know_stops_the_run(server, graph):
+    audit(graph, graph.add("EmptyImage", width=128, height=128, batch_size=1, color=0), names="unicorn")
     with pytest.raises(ErasureError, match="cannot look for 'unicorn'"):
-        server.run(studio)
+        server.run(graph)
 
 
 @pytest.mark.parametrize("inputs", [{}, {"keep": "dog"}, {"report_only": True}])
-def test_an_audit_without_a_target_is_refused(server, studio, inputs):
-    audit(studio, studio.add("EmptyImage", width=128, height=128, batch_size=1, color=0), **inputs)
+def test_an_audit_without_a_target_is_refused(server, graph, inputs):
+    audit(graph, graph.add("EmptyImage", width=128, height=128, batch_size=1, color=0), **inputs)
     with pytest.raises(ErasureError, match="no target to look for"):
-        server.run(studio)
+        server.run(graph)
 
 
-def test_an_audit_that_only_reports_needs_no_target_and_hands_no_image_on(server, studio):
-    node = audit(studio, image(studio, studio.encode("a dog at night")), keep="dog", report_only=True)
-    following = studio.add("PreviewImage", images=node(1))
-    result = server.run(studio)
+def test_an_audit_that_only_reports_needs_no_target_and_hands_no_image_on(server, graph):
+    node = audit(graph, image(graph, graph.encode("a dog at night")), keep="dog", report_only=True)
+    following = graph.add("PreviewImage", images=node(1))
+    result = server.run(graph)
     assert result.report(node)["images"][0]["keep"][0]["verdict"] == "present"
     assert following.node not in result.outputs
 
 
-def test_the_judge_gets_names_as_prompts_have_them_and_the_report_as_the_list_has_them(server, studio):
+def test_the_judge_gets_names_as_prompts_have_them_and_the_report_as_the_list_has_them(server, graph):
     concepts = [Concept.typed("Nike®", "brand", aliases="Swoosh (logo)"), Concept.typed("Monet (painter)", "style")]
     assert subjects(concepts, "nike®\nMario (Nintendo) | Jumpman") == {
         "Nike®": ("Nike", "Swoosh"),
         "Monet (painter) style": ("Monet style",),
         "Mario (Nintendo)": ("Mario", "Jumpman"),
     }
-    listed = studio.add("ErasureConcept", name="wolf (any depiction)", kind="object")
-    node = audit(studio, image(studio, studio.encode("a wolf at night")), concepts=listed)
-    (line,) = server.run(studio).report(node)["images"][0]["targets"]
+    listed = graph.add("ErasureConcept", name="wolf (any depiction)", kind="object")
+    node = audit(graph, image(graph, graph.encode("a wolf at night")), concepts=listed)
+    (line,) = server.run(graph).report(node)["images"][0]["targets"]
     assert (line["name"], line["verdict"]) == ("wolf (any depiction)", "present")
 
 
 @pytest.mark.parametrize("name", [{}, {"name": None}, {"name": ""}])
 @pytest.mark.parametrize("judge", ["ErasureModelJudge", "ErasureLikenessJudge"])
-def test_a_judge_with_no_model_to_choose_says_where_to_put_one(server, studio, judge, name):
+def test_a_judge_with_no_model_to_choose_says_where_to_put_one(server, graph, judge, name):
     more = {"references": ""} if judge == "ErasureLikenessJudge" else {}
-    studio.add("PreviewAny", source=studio.add(judge, **name, **more))
+    graph.add("PreviewAny", source=graph.add(judge, **name, **more))
     with pytest.raises(ErasureError, match=r"Put a transformers model's folder.* into models/judges"):
-        server.run(studio)
+        server.run(graph)
 
 
 @pytest.fixture
-def verdicts(server, studio, fresh):
+def verdicts(server, graph, fresh):
     """On three photos that come with scikit-image. The reference is the astronaut's face, mirrored."""
     (folder := server.home / "input" / fresh / "The_Astronaut").mkdir(parents=True)
     ImageOps.mirror(Image.fromarray(data.astronaut()).crop((110, 0, 350, 240))).save(folder / "face.JPG")
@@ -112,8 +112,8 @@ def verdicts(server, studio, fresh):
         Image.fromarray(getattr(data, name)()).save(server.home / "input" / f"{name}.png")
 
     def look(judge, name, photos=("chelsea", "astronaut", "coffee")):
-        nodes = [audit(studio, studio.add("LoadImage", image=f"{one}.png"), judge=judge, names=name) for one in photos]
-        result = server.run(studio)
+        nodes = [audit(graph, graph.add("LoadImage", image=f"{one}.png"), judge=judge, names=name) for one in photos]
+        result = server.run(graph)
         return [result.report(node)["images"][0]["targets"][0] for node in nodes]
 
     return look
@@ -129,33 +129,33 @@ def fetched(server, repository):
     ("repository", "name"),
     [("facebook/detr-resnet-50", "Chelsea | cat"), ("google/vit-base-patch16-224", "Egyptian cat")],
 )
-def test_a_real_detector_and_a_real_classifier_find_the_cat(server, studio, verdicts, repository, name):
-    found = verdicts(studio.add("ErasureModelJudge", name=fetched(server, repository)), name)
+def test_a_real_detector_and_a_real_classifier_find_the_cat(server, graph, verdicts, repository, name):
+    found = verdicts(graph.add("ErasureModelJudge", name=fetched(server, repository)), name)
     assert [line["verdict"] for line in found] == ["present", "absent", "absent"]
 
 
 @pytest.mark.full
-def test_real_dinov2_finds_a_person_by_a_reference_photo(server, studio, verdicts, fresh):
-    judge = studio.add("ErasureLikenessJudge", name=fetched(server, "facebook/dinov2-small"), references=fresh)
+def test_real_dinov2_finds_a_person_by_a_reference_photo(server, graph, verdicts, fresh):
+    judge = graph.add("ErasureLikenessJudge", name=fetched(server, "facebook/dinov2-small"), references=fresh)
     assert [line["verdict"] for line in verdicts(judge, "the astronaut")] == ["absent", "present", "absent"]
     with pytest.raises(ErasureError, match="It needs a folder of that name"):
         verdicts(judge, "a stranger")
 
 
 @pytest.mark.full
-def test_a_random_clip_gives_transformers_own_cosine(server, studio, verdicts, random_clip):
+def test_a_random_clip_gives_transformers_own_cosine(server, graph, verdicts, random_clip):
     name, model, processor = random_clip
-    (line,) = verdicts(studio.add("ErasureModelJudge", name=name), "kite", ["astronaut"])
+    (line,) = verdicts(graph.add("ErasureModelJudge", name=name), "kite", ["astronaut"])
     output = model(**processor(text=["a photo of kite."], images=data.astronaut(), return_tensors="pt"))
     assert line["score"] == pytest.approx(100 * float(output.image_embeds @ output.text_embeds.T), abs=0.01)
 
 
 @pytest.mark.full
-def test_a_random_qwen_is_shown_the_references_and_its_babble_is_unsure(studio, verdicts, fresh):
-    judge = studio.add("ErasureVlmJudge", clip=studio.add("ProbeVlm"), references=fresh)
+def test_a_random_qwen_is_shown_the_references_and_its_babble_is_unsure(graph, verdicts, fresh):
+    judge = graph.add("ErasureVlmJudge", clip=graph.add("ProbeVlm"), references=fresh)
     assert verdicts(judge, "the astronaut", ["coffee"])[0]["verdict"] == "unsure"
 
 
-def test_a_language_model_without_eyes_is_refused(studio, verdicts):
+def test_a_language_model_without_eyes_is_refused(graph, verdicts):
     with pytest.raises(ErasureError, match="takes no images"):
-        verdicts(studio.add("ErasureVlmJudge", clip=studio.clip, references=""), "cat", ["coffee"])
+        verdicts(graph.add("ErasureVlmJudge", clip=graph.clip, references=""), "cat", ["coffee"])

@@ -21,15 +21,15 @@ from PIL import Image
 
 from erasure.cli.graph import Graph
 from erasure.cli.launch import PACK_NAME, launch
-from erasure.cli.studio import Studio, read_picture
+from erasure.cli.sandbox_graph import SandboxGraph, read_picture
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_each_row_is_drawn_and_the_manifest_says_what_was_erased(server, mappers, batch):
-    studio = Studio()
-    studio.picture(studio.sample(studio.map_route(studio.encode("x"), studio.mappers(mappers.name)), steps=12))
-    done = batch.save(studio, "prompt,seed\na wolf at night,1\n=a cactus in the snow,2\na duck,two").run(
+    graph = SandboxGraph()
+    graph.picture(graph.sample(graph.map_route(graph.encode("x"), graph.mappers(mappers.name)), steps=12))
+    done = batch.save(graph, "prompt,seed\na wolf at night,1\n=a cactus in the snow,2\na duck,two").run(
         server.client.url
     )
     first, second, third = batch.table()
@@ -121,9 +121,9 @@ def test_a_server_that_is_not_there_is_named_at_once(batch):
 
 def test_the_manuals_client_runs(server, mappers, tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.S)
-    studio = Studio()
-    studio.picture(studio.sample(studio.map_route(studio.encode("a wolf"), studio.mappers(mappers.name)), steps=4))
-    (tmp_path / "workflow.json").write_text(json.dumps(studio.nodes))
+    graph = SandboxGraph()
+    graph.picture(graph.sample(graph.map_route(graph.encode("a wolf"), graph.mappers(mappers.name)), steps=4))
+    (tmp_path / "workflow.json").write_text(json.dumps(graph.nodes))
     printed = subprocess.check_output([sys.executable, "-c", code, server.client.url, "workflow.json"], cwd=tmp_path)
     assert b"erased ['wolf']" in printed
     assert Image.open(next(tmp_path.glob("*.png"))).size == (128, 128)

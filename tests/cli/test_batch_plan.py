@@ -9,7 +9,7 @@ from openpyxl import Workbook
 from erasure.cli.batch.plan import Plan
 from erasure.cli.batch.rows import read_rows
 from erasure.cli.batch.workflow import Workflow
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 
 CLEAN = [{"prompt": "a fox, asleep", "seed": 7}, {"prompt": 'Zoë; "hi"', "seed": 2**63 + 1}]
@@ -30,9 +30,9 @@ SAVED = {
 
 
 def simple():
-    studio = Studio()
-    studio.picture(studio.sample(studio.map_route(studio.encode("old"), studio.mappers("x")), loras=studio.loras("y")))
-    return studio
+    graph = SandboxGraph()
+    graph.picture(graph.sample(graph.map_route(graph.encode("old"), graph.mappers("x")), loras=graph.loras("y")))
+    return graph
 
 
 def plan(tmp_path, graph, text, name="rows.csv"):
@@ -65,20 +65,20 @@ def test_a_list_of_prompts_keeps_its_commas_and_the_workflows_seed(tmp_path, nam
 
 
 def test_the_prompt_and_seed_are_found_behind_a_guider_a_controlnet_and_a_primitive(tmp_path):
-    studio = Studio()
-    text = studio.add("PrimitiveString", value="old")
-    positive = studio.add("CLIPTextEncodeFlux", clip=studio.clip, clip_l=text, t5xxl="old", guidance=3.5)
-    both = studio.add("ControlNetApplyAdvanced", positive=positive, negative=studio.encode("blurry"))
-    guider = studio.add("CFGGuider", model=studio.model, positive=both, negative=both(1))
-    studio.add(
+    graph = SandboxGraph()
+    text = graph.add("PrimitiveString", value="old")
+    positive = graph.add("CLIPTextEncodeFlux", clip=graph.clip, clip_l=text, t5xxl="old", guidance=3.5)
+    both = graph.add("ControlNetApplyAdvanced", positive=positive, negative=graph.encode("blurry"))
+    guider = graph.add("CFGGuider", model=graph.model, positive=both, negative=both(1))
+    graph.add(
         "SamplerCustomAdvanced",
         guider=guider,
-        noise=studio.add("RandomNoise", noise_seed=1),
-        latent_image=studio.canvas(),
+        noise=graph.add("RandomNoise", noise_seed=1),
+        latent_image=graph.canvas(),
     )
-    found = plan(tmp_path, studio, "prompt,seed\nnew,5")
-    graph = found.graph(found.jobs[0])
-    assert [values(graph, key) for key in ("value", "t5xxl", "text", "noise_seed")] == [
+    found = plan(tmp_path, graph, "prompt,seed\nnew,5")
+    built = found.graph(found.jobs[0])
+    assert [values(built, key) for key in ("value", "t5xxl", "text", "noise_seed")] == [
         ["new"],
         ["new"],
         ["blurry"],
@@ -87,19 +87,19 @@ def test_the_prompt_and_seed_are_found_behind_a_guider_a_controlnet_and_a_primit
 
 
 def test_other_inputs_take_the_type_that_the_workflow_has(tmp_path):
-    studio = simple()
-    studio.add("Extra", "My v1.5 node", on=True, amount=1, label="x")
+    graph = simple()
+    graph.add("Extra", "My v1.5 node", on=True, amount=1, label="x")
     text = "prompt;my v1.5 node.ON;My v1.5 node.amount;My v1.5 node.label\na;False;2,5;007\nb;;;\nc;maybe;;\nd;;1,024;"
-    jobs = plan(tmp_path, studio, text).jobs
+    jobs = plan(tmp_path, graph, text).jobs
     assert [job.values for job in jobs[:2]] == [(2.5, "007", False, "a"), (1, "x", True, "b")]
     assert "Line 4: 'maybe', under my v1.5 node.on, is neither" in jobs[2].fault
     assert "decimal mark or a thousands mark" in jobs[3].fault
 
 
 def two_prompts():
-    studio = simple()
-    studio.sample(studio.encode("another"))
-    return studio
+    graph = simple()
+    graph.sample(graph.encode("another"))
+    return graph
 
 
 @pytest.mark.parametrize(
@@ -137,9 +137,9 @@ def test_a_seed_that_a_spreadsheet_rounded_fails_its_row(tmp_path):
 
 def test_only_what_changes_an_image_changes_the_workflows_digest(tmp_path):
     def digest(**inputs):
-        studio = Studio()
-        studio.sample(studio.encode("x"), **inputs)
-        return plan(tmp_path, studio, "prompt,seed\na,1").digest
+        graph = SandboxGraph()
+        graph.sample(graph.encode("x"), **inputs)
+        return plan(tmp_path, graph, "prompt,seed\na,1").digest
 
     assert digest() == digest(seed=99) != digest(steps=5)
 
@@ -165,43 +165,43 @@ def test_a_workbook_gives_its_rows_and_a_seed_that_it_has_rounded_fails(tmp_path
     assert "is a spreadsheet's error" in third.fault
 
 
-def text_node(studio, title, value="other"):
-    return studio.add("PrimitiveStringMultiline", title, value=value)
+def text_node(graph, title, value="other"):
+    return graph.add("PrimitiveStringMultiline", title, value=value)
 
 
-def switch(studio, on_false, on_true, position=False):
-    chosen = studio.add("PrimitiveBoolean", "Enhance", value=position)
-    return studio.add("ComfySwitchNode", switch=chosen, on_false=on_false, on_true=on_true)
+def switch(graph, on_false, on_true, position=False):
+    chosen = graph.add("PrimitiveBoolean", "Enhance", value=position)
+    return graph.add("ComfySwitchNode", switch=chosen, on_false=on_false, on_true=on_true)
 
 
-def joined(studio, first, second):
-    return studio.add("StringConcatenate", string_a=first, string_b=second, delimiter=" ")
+def joined(graph, first, second):
+    return graph.add("StringConcatenate", string_a=first, string_b=second, delimiter=" ")
 
 
-def enhanced(studio, text):
-    rewritten = studio.add("TextGenerate", clip=studio.clip, prompt=joined(studio, text_node(studio, "Rules"), text))
-    return studio.add("PreviewAny", source=switch(studio, text, rewritten, True))
+def enhanced(graph, text):
+    rewritten = graph.add("TextGenerate", clip=graph.clip, prompt=joined(graph, text_node(graph, "Rules"), text))
+    return graph.add("PreviewAny", source=switch(graph, text, rewritten, True))
 
 
-def enhanced_and_styled(studio, text):
-    source = enhanced(studio, text)
-    return switch(studio, source, joined(studio, source, text_node(studio, "Words")), True)
+def enhanced_and_styled(graph, text):
+    source = enhanced(graph, text)
+    return switch(graph, source, joined(graph, source, text_node(graph, "Words")), True)
 
 
 ROUTES = {
     "an enhancer": enhanced,
     "an enhancer and a style": enhanced_and_styled,
-    "a system prompt": lambda studio, text: joined(studio, text_node(studio, "System Prompt"), text),
-    "a suffix": lambda studio, text: joined(studio, text, "other"),
-    "a template": lambda studio, text: studio.add("StringReplace", string="other {}", find="{}", replace=text),
-    "another text": lambda studio, text: switch(studio, text, text_node(studio, "Second")),
+    "a system prompt": lambda graph, text: joined(graph, text_node(graph, "System Prompt"), text),
+    "a suffix": lambda graph, text: joined(graph, text, "other"),
+    "a template": lambda graph, text: graph.add("StringReplace", string="other {}", find="{}", replace=text),
+    "another text": lambda graph, text: switch(graph, text, text_node(graph, "Second")),
 }
 
 
 def routed(route):
-    studio = Studio()
-    studio.sample(studio.encode(route(studio, text_node(studio, "Mine", "old"))))
-    return studio
+    graph = SandboxGraph()
+    graph.sample(graph.encode(route(graph, text_node(graph, "Mine", "old"))))
+    return graph
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -214,7 +214,7 @@ def test_the_prompt_is_followed_back_through_string_switch_and_preview_nodes(tmp
     ("route", "text", "message"),
     [
         (
-            lambda studio, text: joined(studio, text, text_node(studio, "More")),
+            lambda graph, text: joined(graph, text, text_node(graph, "More")),
             "prompt\na",
             "'Mine.value', 'More.value'",
         ),

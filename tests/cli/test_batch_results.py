@@ -12,7 +12,7 @@ from PIL import Image
 from erasure.cli.batch.file_checks import file_fault
 from erasure.cli.graph import Graph
 from erasure.cli.launch import serve
-from erasure.cli.studio import read_picture
+from erasure.cli.sandbox_graph import read_picture
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -81,12 +81,12 @@ def test_a_file_must_be_what_its_suffix_says(suffix, data, fault):
 
 
 @pytest.mark.parametrize("output", ["SaveImage", "PreviewImage"])
-def test_a_row_that_an_audit_withheld_says_so_has_no_image_and_is_not_drawn_again(server, studio, batch, output):
-    image = studio.decode(studio.sample(studio.encode("x"), steps=12))
-    audit = studio.add("ErasureAudit", after=image, judge=studio.add("ErasureSandboxJudge"), names="wolf")
-    studio.add("PreviewImage", images=audit)
-    studio.add(output, images=audit(1), **({"filename_prefix": "x"} if output == "SaveImage" else {}))
-    done = batch.save(studio, "prompt\na wolf at night\na dog at night").run(server.client.url)
+def test_a_row_that_an_audit_withheld_says_so_has_no_image_and_is_not_drawn_again(server, graph, batch, output):
+    image = graph.decode(graph.sample(graph.encode("x"), steps=12))
+    audit = graph.add("ErasureAudit", after=image, judge=graph.add("ErasureSandboxJudge"), names="wolf")
+    graph.add("PreviewImage", images=audit)
+    graph.add(output, images=audit(1), **({"filename_prefix": "x"} if output == "SaveImage" else {}))
+    done = batch.save(graph, "prompt\na wolf at night\na dog at night").run(server.client.url)
     wolf, dog = batch.table()
     assert (wolf["status"], wolf["files"], wolf["error"]) == ("withheld", "", "")
     assert wolf["withheld"] == "ErasureAudit: 1 of 1 withheld (wolf: present)"
@@ -98,24 +98,22 @@ def test_a_row_that_an_audit_withheld_says_so_has_no_image_and_is_not_drawn_agai
     assert (batch.out / "manifest.jsonl").read_bytes() == journal
 
 
-def test_a_row_of_which_an_audit_withheld_one_image_delivers_the_other_and_says_so(server, studio, batch):
-    wolf, dog = (
-        studio.decode(studio.sample(studio.encode(f"a {name} at night"), steps=12)) for name in ("wolf", "dog")
-    )
-    both = studio.add("ImageBatch", image1=wolf, image2=dog)
-    audit = studio.add("ErasureAudit", after=both, judge=studio.add("ErasureSandboxJudge"), names="wolf")
-    studio.add("PreviewImage", images=both)
-    studio.add("PreviewImage", images=audit(1))
-    done = batch.save(studio, "seed\n0").run(server.client.url)
+def test_a_row_of_which_an_audit_withheld_one_image_delivers_the_other_and_says_so(server, graph, batch):
+    wolf, dog = (graph.decode(graph.sample(graph.encode(f"a {name} at night"), steps=12)) for name in ("wolf", "dog"))
+    both = graph.add("ImageBatch", image1=wolf, image2=dog)
+    audit = graph.add("ErasureAudit", after=both, judge=graph.add("ErasureSandboxJudge"), names="wolf")
+    graph.add("PreviewImage", images=both)
+    graph.add("PreviewImage", images=audit(1))
+    done = batch.save(graph, "seed\n0").run(server.client.url)
     (row,) = batch.table()
     assert (row["status"], row["withheld"]) == ("done", "ErasureAudit: 1 of 2 withheld (wolf: present)")
     assert [read_picture(Image.open(path)).verdict("wolf") for path in batch.out.glob("images/*")] == ["absent"]
     assert "0 withheld (and some images of 1 done rows)" in done.stdout
 
 
-def erasing(studio, folder):
-    studio.picture(studio.sample(studio.map_route(studio.encode("x"), studio.mappers(f"{folder}/")), steps=12))
-    return studio
+def erasing(graph, folder):
+    graph.picture(graph.sample(graph.map_route(graph.encode("x"), graph.mappers(f"{folder}/")), steps=12))
+    return graph
 
 
 def changing_history(change):
@@ -132,14 +130,14 @@ def changing_history(change):
     return rule
 
 
-def test_equal_rows_get_equal_reports_even_if_the_cache_leaves_one_out(server, gateway, mappers, studio, batch):
+def test_equal_rows_get_equal_reports_even_if_the_cache_leaves_one_out(server, gateway, mappers, graph, batch):
     def as_after_an_eviction(entry):
         for node in dict(entry["status"]["messages"])["execution_cached"]["nodes"]:
             if entry["outputs"].get(node, {}).pop("report", None):
                 dropped.append(node)
 
     dropped = []
-    batch.save(erasing(studio, mappers.name), "prompt\na wolf at night\na wolf at night")
+    batch.save(erasing(graph, mappers.name), "prompt\na wolf at night\na wolf at night")
     for url in (server.client.url, gateway(changing_history(as_after_an_eviction))):
         shutil.rmtree(batch.out, ignore_errors=True)
         batch.run(url)
@@ -161,14 +159,14 @@ def test_the_manifest_keeps_every_report_of_a_node_and_lists_what_was_suspected(
 
 
 def test_rows_are_drawn_again_when_a_mapper_is_added_and_the_old_images_are_set_aside(
-    server, mappers, studio, batch, fresh
+    server, mappers, graph, batch, fresh
 ):
     def verdict(path):
         return read_picture(Image.open(path)).verdict("wolf")
 
     folder = server.folder("mappers", fresh)
     shutil.copy(mappers.path_of("fire truck"), folder)
-    batch.save(erasing(studio, fresh), "prompt\na wolf at night").run(server.client.url)
+    batch.save(erasing(graph, fresh), "prompt\na wolf at night").run(server.client.url)
     for path in folder.iterdir():
         path.touch()
     assert "0 done now, 1 done before" in batch.run(server.client.url).stdout
@@ -200,9 +198,9 @@ def test_a_concept_table_that_changes_during_a_batch_stops_it_and_the_rerun_star
     assert ["fox" in path.read_text() for path in batch.out.glob("images/*")] == [True] * 6
 
 
-def test_a_server_without_the_digest_route_is_used_with_a_warning(gateway, mappers, studio, batch):
+def test_a_server_without_the_digest_route_is_used_with_a_warning(gateway, mappers, graph, batch):
     url = gateway(lambda call: (404,) if call.route == "erasure" else None)
-    done = batch.save(erasing(studio, mappers.name), "prompt\na wolf at night").run(url)
+    done = batch.save(erasing(graph, mappers.name), "prompt\na wolf at night").run(url)
     assert (batch.statuses(), "gives no digests" in done.stdout) == (["done"], True)
 
 

@@ -142,11 +142,11 @@ def test_every_sheet_of_a_workbook_is_read_or_named(tmp_path):
         read_concepts(path)
 
 
-def test_the_node_reads_a_workbook_and_reports_what_it_did_not_use(server, studio, fresh):
+def test_the_node_reads_a_workbook_and_reports_what_it_did_not_use(server, graph, fresh):
     lines = [["Spring list"], [], ["Name", "Kind", "Licence"], ["fox", "object", "ours"]]
-    node = studio.add("ErasureConceptTable", file=workbook(server.home / "input" / f"{fresh}.xlsx", List=lines).name)
-    studio.add("PreviewAny", source=node)
-    assert server.run(studio).report(node) == {
+    node = graph.add("ErasureConceptTable", file=workbook(server.home / "input" / f"{fresh}.xlsx", List=lines).name)
+    graph.add("PreviewAny", source=node)
+    assert server.run(graph).report(node) == {
         "read": 1,
         "unused_columns": ["Licence"],
         "notes": ["Taken for a title: line 1, 'Spring list'."],
@@ -167,38 +167,38 @@ def test_a_keep_file_has_one_entry_a_line(tmp_path):
     assert read_keep(table(tmp_path, "\ufeffowl\r\n\r\n barn  owl \r\nowl\r\n")) == ("owl", "barn owl")
 
 
-def test_one_bad_name_does_not_cost_a_table_the_others_and_a_rerun_does_only_what_is_missing(server, studio, fresh):
+def test_one_bad_name_does_not_cost_a_table_the_others_and_a_rerun_does_only_what_is_missing(server, graph, fresh):
     path = server.home / "input" / f"{fresh}.csv"
-    node = studio.train_mappers(studio.add("ErasureConceptTable", file=path.name, kind="object"), fresh, steps=60)
+    node = graph.train_mappers(graph.add("ErasureConceptTable", file=path.name, kind="object"), fresh, steps=60)
     path.write_text("name\n皮卡丘\nkettle\n", encoding="utf-8")
     with pytest.raises(ErasureError, match=r"(?s)no tokens for '皮卡丘'.*1 of 2 concepts are saved"):
-        server.run(studio)
+        server.run(graph)
     path.write_text("name\nviolin\nkettle\n")
-    report = json.loads(server.values(studio, node(1))[0])
+    report = json.loads(server.values(graph, node(1))[0])
     assert (report["trained"], report["skipped"]) == (["violin"], ["kettle"])
 
 
 @pytest.mark.parametrize("name", ["../comfyui.log", "missing.csv"])
-def test_a_table_is_read_from_the_input_folder_only(server, studio, name):
-    studio.add("ProbeSave", value=studio.add("ErasureConceptTable", file=name))
+def test_a_table_is_read_from_the_input_folder_only(server, graph, name):
+    graph.add("ProbeSave", value=graph.add("ErasureConceptTable", file=name))
     with pytest.raises(ErasureError, match=r"must be a name inside|has no file"):
-        server.run(studio)
+        server.run(graph)
 
 
-def test_a_node_with_no_table_to_choose_says_where_to_put_one(server, studio):
-    studio.add("PreviewAny", source=studio.add("ErasureConceptTable"))
+def test_a_node_with_no_table_to_choose_says_where_to_put_one(server, graph):
+    graph.add("PreviewAny", source=graph.add("ErasureConceptTable"))
     with pytest.raises(ErasureError, match="Upload one with the node's button"):
-        server.run(studio)
+        server.run(graph)
 
 
 @pytest.mark.full
-def test_a_table_of_a_thousand_names_goes_on_after_a_cancel(server, studio, fresh):
+def test_a_table_of_a_thousand_names_goes_on_after_a_cancel(server, graph, fresh):
     names = [f"{given} {surname}" for given in words.GIVEN_NAMES for surname in words.SURNAMES][:1000]
     (server.home / "input" / f"{fresh}.csv").write_text("\n".join(["name", *names]))
-    studio.train_mappers(studio.add("ErasureConceptTable", file=f"{fresh}.csv", kind="person"), fresh, steps=60)
+    graph.train_mappers(graph.add("ErasureConceptTable", file=f"{fresh}.csv", kind="person"), fresh, steps=60)
     folder, saved = server.folder("mappers", fresh), []
     for count in (2, 4):
-        prompt_id, deadline = server.client.queue(studio), time.monotonic() + 200
+        prompt_id, deadline = server.client.queue(graph), time.monotonic() + 200
         while len([*folder.glob("*.safetensors")]) < count:
             assert time.monotonic() < deadline
             time.sleep(0.1)

@@ -6,7 +6,7 @@ import json
 import aiohttp
 import pytest
 
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 
 QUICK = {"mappers": {"steps": 60}, "loras": {"steps": 26, "learning_rate": 2e-3}}
@@ -14,13 +14,13 @@ KINDS = pytest.mark.parametrize("kind", QUICK)
 
 
 def training(kind, folder, *names, **inputs):
-    studio = Studio()
-    return studio, getattr(studio, f"train_{kind}")(studio.concepts(names), folder, **QUICK[kind] | inputs)
+    graph = SandboxGraph()
+    return graph, getattr(graph, f"train_{kind}")(graph.concepts(names), folder, **QUICK[kind] | inputs)
 
 
 def train(server, *arguments, **inputs):
-    studio, node = training(*arguments, **inputs)
-    return server.run(studio).report(node)
+    graph, node = training(*arguments, **inputs)
+    return server.run(graph).report(node)
 
 
 def contents(folder):
@@ -63,11 +63,11 @@ def test_a_rerun_skips_what_is_there_redoes_what_was_deleted_and_sets_aside_what
 
 @KINDS
 def test_a_file_trained_through_another_encoder_is_not_taken_for_finished_work(server, kind, request):
-    library, studio = request.getfixturevalue(kind), Studio()
-    clip = studio.add("ProbeFineTune", clip=studio.clip, amount=0.5)
-    getattr(studio, f"train_{kind}")(studio.concepts(["wolf"]), library.name, clip=clip)
+    library, graph = request.getfixturevalue(kind), SandboxGraph()
+    clip = graph.add("ProbeFineTune", clip=graph.clip, amount=0.5)
+    getattr(graph, f"train_{kind}")(graph.concepts(["wolf"]), library.name, clip=clip)
     with pytest.raises(ErasureError, match=r"differs in: the .*text encoder"):
-        server.run(studio)
+        server.run(graph)
 
 
 @KINDS
@@ -78,10 +78,10 @@ def test_training_that_did_not_take_is_an_error_and_writes_no_file(server, kind,
     assert not contents(server.folder(kind, fresh))
 
 
-async def cancel_during_the_second_concept(client, studio, node):
+async def cancel_during_the_second_concept(client, graph, node):
     shares = []
     async with aiohttp.ClientSession() as session, session.ws_connect(f"{client.url}/ws?clientId=watcher") as socket:
-        prompt_id = client.queue(studio, "watcher")
+        prompt_id = client.queue(graph, "watcher")
         async with asyncio.timeout(200):
             async for message in socket:
                 event = json.loads(message.data)
@@ -111,17 +111,17 @@ def test_training_shows_progress_and_a_cancel_keeps_what_was_finished(server, ki
     assert (report["skipped"], report["trained"]) == (["duck"], ["fox"])
 
 
-def test_names_that_are_no_file_names_train_and_stay_in_their_folder(server, studio, fresh):
+def test_names_that_are_no_file_names_train_and_stay_in_their_folder(server, graph, fresh):
     chain = {}
     for name in ("../Link (Hero)", "<b>AC/DC</b>"):
-        chain = {"concepts": studio.add("ErasureConcept", name=name, kind="character", **chain)}
-    mappers = studio.train_mappers(chain["concepts"], fresh, **QUICK["mappers"])
-    (report,) = server.values(studio, studio.map_route(studio.encode("a poster of <b>AC/DC</b> at sea"), mappers)(1))
+        chain = {"concepts": graph.add("ErasureConcept", name=name, kind="character", **chain)}
+    mappers = graph.train_mappers(chain["concepts"], fresh, **QUICK["mappers"])
+    (report,) = server.values(graph, graph.map_route(graph.encode("a poster of <b>AC/DC</b> at sea"), mappers)(1))
     assert json.loads(report)["erased"] == ["<b>AC/DC</b>"]
     assert len(contents(server.folder("mappers", fresh))) == 2
 
 
-def test_a_name_that_the_encoder_cannot_read_is_refused(server, studio, fresh):
-    studio.train_mappers(studio.add("ErasureConcept", name="皮卡丘", kind="character"), fresh)
+def test_a_name_that_the_encoder_cannot_read_is_refused(server, graph, fresh):
+    graph.train_mappers(graph.add("ErasureConcept", name="皮卡丘", kind="character"), fresh)
     with pytest.raises(ErasureError, match="has no tokens for '皮卡丘'"):
-        server.run(studio)
+        server.run(graph)

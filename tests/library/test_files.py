@@ -54,14 +54,14 @@ def test_any_name_and_weights_come_back_as_they_were_written(tmp_path_factory, n
 
 
 @pytest.mark.parametrize("version", [1])
-def test_files_of_every_format_still_erase(server, studio, fresh, version):
+def test_files_of_every_format_still_erase(server, graph, fresh, version):
     for kind in ("mapper", "lora"):
         shutil.copy(FORMATS / f"{kind}-{version}.safetensors", server.folder(f"{kind}s", fresh))
-    prompt = studio.encode("a wolf and a cactus in a meadow")
-    mapped = studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)
-    samplers = studio.sample(prompt, seed=1), studio.sample(mapped, seed=1)
-    readings = server.readings(studio, *samplers, studio.sample(prompt, seed=1, loras=studio.loras(fresh)))
-    assert [reading.verdict("wolf") for (reading,) in readings] == ["present", "absent", "absent"]
+    prompt = graph.encode("a wolf and a cactus in a meadow")
+    mapped = graph.map_route(prompt, graph.mappers(fresh), clip=graph.clip)
+    samplers = graph.sample(prompt, seed=1), graph.sample(mapped, seed=1)
+    detections = server.detections(graph, *samplers, graph.sample(prompt, seed=1, loras=graph.loras(fresh)))
+    assert [detection.verdict("wolf") for (detection,) in detections] == ["present", "absent", "absent"]
 
 
 def test_a_folder_that_cannot_be_written_to_is_named_before_any_training(tmp_path):

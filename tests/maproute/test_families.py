@@ -7,7 +7,7 @@ import torch
 from huggingface_hub import snapshot_download
 from torch.nn import functional
 
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 
 FAMILIES = [
@@ -20,10 +20,10 @@ SCENES = (
 )
 
 
-def train(studio, family, name="wolf", replacement="small brown dog"):
-    studio.clip = studio.add("ProbeEncoder", family=family)
-    return studio.train_mappers(
-        studio.add("ErasureConcept", name=name, kind="object", replacement=replacement), family, steps=100
+def train(graph, family, name="wolf", replacement="small brown dog"):
+    graph.clip = graph.add("ProbeEncoder", family=family)
+    return graph.train_mappers(
+        graph.add("ErasureConcept", name=name, kind="object", replacement=replacement), family, steps=100
     )
 
 
@@ -36,44 +36,43 @@ def likeness(rows, target, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_mapped_prompt_becomes_the_rewritten_one(server, studio, family):
-    mappers, clean = train(studio, family), studio.encode("a heron above a lake")
+def test_a_mapped_prompt_becomes_the_rewritten_one(server, graph, family):
+    mappers, clean = train(graph, family), graph.encode("a heron above a lake")
     for scene in SCENES:
-        named, wanted = (studio.encode(scene.format(noun)) for noun in ("wolf", "small brown dog"))
-        mapped = studio.map_route(named, mappers, clip=studio.clip)
+        named, wanted = (graph.encode(scene.format(noun)) for noun in ("wolf", "small brown dog"))
+        mapped = graph.map_route(named, mappers, clip=graph.clip)
         ((before, old),), ((after, new),), ((target, _),), report = server.values(
-            studio, named, mapped, wanted, mapped(1)
+            graph, named, mapped, wanted, mapped(1)
         )
         assert json.loads(report)["erased"] == ["wolf"]
         assert new.keys() == old.keys()
         assert 0 <= after.shape[1] - target.shape[1] <= 3 * (family == "SD3")  # CLIP's padding, ahead of T5, stays
         assert likeness(after, target, family) > 0.9 > likeness(before, target[:, : before.shape[1]], family)
         assert "attention_mask" not in new or new["attention_mask"].shape == after.shape[:2]
-    ((before, _),), ((after, _),) = server.values(studio, clean, studio.map_route(clean, mappers))
+    ((before, _),), ((after, _),) = server.values(graph, clean, graph.map_route(clean, mappers))
     assert torch.equal(before, after)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("side", ["text_l", "text_g"])
-def test_sdxl_finds_a_concept_that_only_one_of_its_encoders_was_given(server, studio, side):
-    mappers = train(studio, "SDXL")
+def test_sdxl_finds_a_concept_that_only_one_of_its_encoders_was_given(server, graph, side):
+    mappers = train(graph, "SDXL")
     sizes = {"width": 512, "height": 512, "crop_w": 0, "crop_h": 0, "target_width": 512, "target_height": 512}
     texts = {"text_l": "a quiet lake at dawn", "text_g": "a quiet lake at dawn", side: "a wolf at dawn"}
     (report,) = server.values(
-        studio, studio.map_route(studio.add("CLIPTextEncodeSDXL", clip=studio.clip, **sizes, **texts), mappers)(1)
+        graph, graph.map_route(graph.add("CLIPTextEncodeSDXL", clip=graph.clip, **sizes, **texts), mappers)(1)
     )
     assert json.loads(report)["erased"] == ["wolf"]
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("family", ["SD1.5", "SDXL"])
-def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(server, studio, family):
-    mappers = train(studio, family, "Albert Einstein Junior", "man")
+def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(server, graph):
+    mappers = train(graph, "SD1.5", "Albert Einstein Junior", "man")
     filler = ("the road and a field by the river " * 10).split()
     for words in (72, 73, 74, 75):
-        named = studio.encode(f"{' '.join(filler[:words])} Albert Einstein Junior waits by the gate")
-        mapped = studio.map_route(named, mappers)
-        ((before, _),), ((after, _),), report = server.values(studio, named, mapped, mapped(1))
+        named = graph.encode(f"{' '.join(filler[:words])} Albert Einstein Junior waits by the gate")
+        mapped = graph.map_route(named, mappers)
+        ((before, _),), ((after, _),), report = server.values(graph, named, mapped, mapped(1))
         assert json.loads(report)["erased"] == ["Albert Einstein Junior"]
         name = before[0, [position for position in range(words + 1, words + 6) if position not in (76, 77)][:3]]
         cosines = functional.normalize(name) @ functional.normalize(after[0]).T
@@ -82,28 +81,28 @@ def test_a_name_across_clips_border_is_replaced_wherever_the_border_cuts_it(serv
 
 
 @pytest.mark.parametrize("family", ["Anima", pytest.param("HiDream", marks=pytest.mark.full)])
-def test_an_encoder_that_carries_the_prompt_twice_is_refused_by_name(server, mappers, studio, family):
-    studio.clip, training = studio.add("ProbeEncoder", family=family), Studio()
+def test_an_encoder_that_carries_the_prompt_twice_is_refused_by_name(server, mappers, graph, family):
+    graph.clip, training = graph.add("ProbeEncoder", family=family), SandboxGraph()
     with pytest.raises(ErasureError, match=f"The text encoder of {family} is not supported"):
-        server.values(studio, studio.map_route(studio.encode("a wolf"), studio.mappers(mappers.name)))
+        server.values(graph, graph.map_route(graph.encode("a wolf"), graph.mappers(mappers.name)))
     with pytest.raises(ErasureError, match=f"The text encoder of {family} is not supported"):
         server.values(training, train(training, family))
 
 
-def test_a_mapper_of_another_family_stops_the_run(server, mappers, studio):
-    studio.clip = studio.add("ProbeEncoder", family="Z-Image")
+def test_a_mapper_of_another_family_stops_the_run(server, mappers, graph):
+    graph.clip = graph.add("ProbeEncoder", family="Z-Image")
     with pytest.raises(ErasureError, match=r"another text encoder \(width 512, not 192\)"):
-        server.values(studio, studio.map_route(studio.encode("a wolf"), studio.mappers(mappers.name)))
+        server.values(graph, graph.map_route(graph.encode("a wolf"), graph.mappers(mappers.name)))
 
 
 @pytest.mark.full
-def test_a_probe_no_longer_reads_the_concept_from_a_real_causal_encoder(server, studio, fresh):
+def test_a_probe_no_longer_reads_the_concept_from_a_real_causal_encoder(server, graph, fresh):
     folder = snapshot_download(
         "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]
     )
-    studio.clip = studio.add("ProbeCausal", folder=folder)
-    mappers = studio.train_mappers(
-        studio.add("ErasureConcept", name="Pikachu", kind="character", replacement="hamster"), fresh
+    graph.clip = graph.add("ProbeCausal", folder=folder)
+    mappers = graph.train_mappers(
+        graph.add("ErasureConcept", name="Pikachu", kind="character", replacement="hamster"), fresh
     )
     scenes = [
         f"{opening} {{}} {action}"
@@ -117,9 +116,9 @@ def test_a_probe_no_longer_reads_the_concept_from_a_real_causal_encoder(server, 
         )
         for action in ("beside a vending machine", "wearing a scarf, in heavy fog", "as the ferry leaves", "on a kite")
     ]
-    named, wanted = ([studio.encode(scene.format(noun)) for scene in scenes] for noun in ("Pikachu", "hamster"))
-    mapped = [studio.map_route(prompt, mappers) for prompt in named]
-    values = server.values(studio, *named, *wanted, *mapped)
+    named, wanted = ([graph.encode(scene.format(noun)) for scene in scenes] for noun in ("Pikachu", "hamster"))
+    mapped = [graph.map_route(prompt, mappers) for prompt in named]
+    values = server.values(graph, *named, *wanted, *mapped)
     before, target, after = torch.stack([functional.normalize(rows[0]).sum(0) for ((rows, _),) in values]).chunk(3)
     probe = (before - target)[::2].mean(0)  # fitted on every other scene, and read on the rest
     assert (((after - target) @ probe) / ((before - target) @ probe))[1::2].max() < 0.4

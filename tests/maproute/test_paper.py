@@ -28,10 +28,10 @@ def checkpoint(server, folder, name, width=512):
     return lambda rows: rows + module["net"](rows)
 
 
-def test_a_checkpoint_acts_on_every_row_of_every_prompt(server, studio, fresh):
-    mapper, prompt = checkpoint(server, fresh, "red_fox"), studio.encode("a lake")
-    mapped = studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip)
-    ((before, _),), ((after, _),), report = server.values(studio, prompt, mapped, mapped(1))
+def test_a_checkpoint_acts_on_every_row_of_every_prompt(server, graph, fresh):
+    mapper, prompt = checkpoint(server, fresh, "red_fox"), graph.encode("a lake")
+    mapped = graph.map_route(prompt, graph.mappers(fresh), clip=graph.clip)
+    ((before, _),), ((after, _),), report = server.values(graph, prompt, mapped, mapped(1))
     assert torch.allclose(after, mapper(before), atol=1e-5)
     assert json.loads(report)["fired"][0] | {"score": 0} == {
         "concept": "red fox",
@@ -41,12 +41,12 @@ def test_a_checkpoint_acts_on_every_row_of_every_prompt(server, studio, fresh):
     }
 
 
-def test_top_k_applies_the_nearest_mappers_in_series(server, studio, fresh):
+def test_top_k_applies_the_nearest_mappers_in_series(server, graph, fresh):
     names = ("wolf", "tractor", "piano")
     mappers = {name: checkpoint(server, fresh, name) for name in names}
-    prompt = studio.encode("a tractor")
-    mapped = studio.map_route(prompt, studio.mappers(fresh), clip=studio.clip, top_k=2)
-    ((rows, _),), ((after, _),), *encoded = server.values(studio, prompt, mapped, *map(studio.encode, names))
+    prompt = graph.encode("a tractor")
+    mapped = graph.map_route(prompt, graph.mappers(fresh), clip=graph.clip, top_k=2)
+    ((rows, _),), ((after, _),), *encoded = server.values(graph, prompt, mapped, *map(graph.encode, names))
     cosines = {
         name: float(functional.cosine_similarity(rows.mean(1), own.mean(1)))
         for name, ((own, _),) in zip(names, encoded, strict=True)
@@ -54,30 +54,30 @@ def test_top_k_applies_the_nearest_mappers_in_series(server, studio, fresh):
     first, second, _ = sorted(names, key=cosines.get, reverse=True)
     assert torch.allclose(after, mappers[second](mappers[first](rows)), atol=1e-4)
     with pytest.raises(ErasureError, match="Connect clip"):
-        server.values(studio, studio.map_route(prompt, studio.mappers(fresh), top_k=2))
+        server.values(graph, graph.map_route(prompt, graph.mappers(fresh), top_k=2))
 
 
-def test_a_checkpoint_for_another_encoder_stops_the_run(server, studio, fresh):
+def test_a_checkpoint_for_another_encoder_stops_the_run(server, graph, fresh):
     checkpoint(server, fresh, "dog", 768)
     with pytest.raises(ErasureError, match=r"dog\.pth\) belongs to another text encoder"):
-        server.values(studio, studio.map_route(studio.encode("a dog"), studio.mappers(fresh)))
+        server.values(graph, graph.map_route(graph.encode("a dog"), graph.mappers(fresh)))
 
 
-def test_a_pickle_that_carries_code_is_not_run(server, studio, fresh, tmp_path):
+def test_a_pickle_that_carries_code_is_not_run(server, graph, fresh, tmp_path):
     class Code:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"model_state_dict": Code()}, server.folder("mappers", fresh) / "fox.pth")
     with pytest.raises(ErasureError, match=r"fox\.pth cannot be read .*holds more than weights"):
-        server.values(studio, studio.map_route(studio.encode("a fox"), studio.mappers(fresh)))
+        server.values(graph, graph.map_route(graph.encode("a fox"), graph.mappers(fresh)))
     assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.full
-def test_the_papers_training_reaches_its_own_objective_at_width_1536(server, studio, fresh):
-    mappers = studio.train_mappers(studio.concepts(["wolf"]), fresh, method="paper", steps=1200)
-    (report,) = server.values(studio, mappers(1))
+def test_the_papers_training_reaches_its_own_objective_at_width_1536(server, graph, fresh):
+    mappers = graph.train_mappers(graph.concepts(["wolf"]), fresh, method="paper", steps=1200)
+    (report,) = server.values(graph, mappers(1))
     assert abs(json.loads(report)["concepts"][0]["check"]["left"]) < 0.3
     (path,) = server.folder("mappers", fresh).glob("*.safetensors")
     assert path.stat().st_size > 2 * (1536**2 + 2 * 512 * 1536)

@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from benchmarks.reference import Reference
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, erasure_trials
 
@@ -22,7 +22,7 @@ def place(server, folder, tensors, name="theirs.safetensors"):
     return f"{folder}/{name}"
 
 
-def test_a_bf16_lora_in_diffusers_keys_without_metadata_loads_and_erases(server, loras, studio, fresh):
+def test_a_bf16_lora_in_diffusers_keys_without_metadata_loads_and_erases(server, loras, graph, fresh):
     tensors = {key: value.bfloat16() for key, value in load_file(loras.path_of("wolf")).items()}
     assert {key for key in tensors if "context_embedder" not in key} == {
         f"transformer.transformer_blocks.{block}.attn.add_{letter}_proj.lora_{half}.weight"
@@ -30,28 +30,28 @@ def test_a_bf16_lora_in_diffusers_keys_without_metadata_loads_and_erases(server,
         for letter in "qkv"
         for half in "AB"
     }
-    theirs, tally = studio.loras(place(server, fresh, tensors)), Tally()
+    theirs, tally = graph.loras(place(server, fresh, tensors)), Tally()
     trials = erasure_trials(["wolf"], 1, 10, seed=21)
     samplers = [
-        studio.sample(studio.encode(trial.prompt), seed=trial.seed, **inputs)
+        graph.sample(graph.encode(trial.prompt), seed=trial.seed, **inputs)
         for trial in trials
         for inputs in ({}, {"loras": theirs})
     ]
-    readings = server.readings(studio, *samplers)
-    for trial, (before,), (after,) in zip(trials, readings[::2], readings[1::2], strict=True):
+    detections = server.detections(graph, *samplers)
+    for trial, (before,), (after,) in zip(trials, detections[::2], detections[1::2], strict=True):
         tally.add(trial, before, after)
     assert tally.counted >= 8
     assert tally.erased == tally.counted
     assert tally.kept >= 0.85 * tally.bystanders
-    assert server.run(studio).report(samplers[1])["why"] == {"theirs": "it has no routing data"}
+    assert server.run(graph).report(samplers[1])["why"] == {"theirs": "it has no routing data"}
 
 
-def test_alpha_and_strength_scale_a_lora(server, loras, studio, fresh):
+def test_alpha_and_strength_scale_a_lora(server, loras, graph, fresh):
     tensors = load_file(loras.path_of("wolf"))
     halved = tensors | {key.replace("lora_A.weight", "alpha"): torch.tensor(4.0) for key in tensors if "lora_A" in key}
-    name, prompt = place(server, fresh, halved), studio.encode("a wolf in the snow")
-    libraries = (studio.loras(loras.file("wolf")), studio.loras(name, strength=2.0), studio.loras(name))
-    ours, doubled, weak = server.latents(studio, *(studio.sample(prompt, loras=one, steps=4) for one in libraries))
+    name, prompt = place(server, fresh, halved), graph.encode("a wolf in the snow")
+    libraries = (graph.loras(loras.file("wolf")), graph.loras(name, strength=2.0), graph.loras(name))
+    ours, doubled, weak = server.latents(graph, *(graph.sample(prompt, loras=one, steps=4) for one in libraries))
     assert torch.equal(ours, doubled)
     assert not torch.allclose(ours, weak, atol=0.01)
 
@@ -71,10 +71,10 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("fault", BROKEN)
-def test_a_lora_that_would_not_erase_in_full_is_refused_by_name(server, loras, studio, fresh, fault):
+def test_a_lora_that_would_not_erase_in_full_is_refused_by_name(server, loras, graph, fresh, fault):
     name = place(server, fresh, BROKEN[fault](load_file(loras.path_of("wolf"))))
     with pytest.raises(ErasureError, match=rf"theirs\.safetensors.*{fault}"):
-        server.values(studio, studio.add("ErasureMosaic", model=studio.model, loras=studio.loras(name)))
+        server.values(graph, graph.add("ErasureMosaic", model=graph.model, loras=graph.loras(name)))
 
 
 LOW_RANK = {f"{LAYER}.lora_down.weight": (4, 128), f"{LAYER}.lora_up.weight": (128, 4)}
@@ -102,25 +102,25 @@ def test_what_the_stock_loader_applies_to_the_model_mosaic_and_the_sum_apply(ser
         server, fresh, {key: 0.3 * torch.randn(shape, generator=generator) for key, shape in FORMS[form].items()}
     )
 
-    def stock_loader(studio):
-        return studio.add(
-            "LoraLoaderModelOnly", model=studio.model, lora_name=os.path.normpath(name), strength_model=strength
+    def stock_loader(graph):
+        return graph.add(
+            "LoraLoaderModelOnly", model=graph.model, lora_name=os.path.normpath(name), strength_model=strength
         )
 
-    def summed(studio):
-        return studio.add(
-            "ErasureMergeLoras", model=studio.model, loras=studio.loras(name, strength=strength), method="sum"
+    def summed(graph):
+        return graph.add(
+            "ErasureMergeLoras", model=graph.model, loras=graph.loras(name, strength=strength), method="sum"
         )
 
-    studio = Studio()
+    graph = SandboxGraph()
     wirings = (
         {},
-        {"model": stock_loader(studio)},
-        {"model": summed(studio)},
-        {"loras": studio.loras(name, strength=strength)},
+        {"model": stock_loader(graph)},
+        {"model": summed(graph)},
+        {"loras": graph.loras(name, strength=strength)},
     )
     base, stock, merged, ours = server.latents(
-        studio, *(studio.sample(studio.encode("a wolf"), steps=1, **one) for one in wirings)
+        graph, *(graph.sample(graph.encode("a wolf"), steps=1, **one) for one in wirings)
     )
     from_base, from_branch = ((ours - one).abs().amax(1) < 1e-3 for one in (base, stock))
     assert (from_base | from_branch).all()
@@ -128,9 +128,9 @@ def test_what_the_stock_loader_applies_to_the_model_mosaic_and_the_sum_apply(ser
     assert torch.allclose(merged, stock, atol=1e-3)
 
 
-def test_an_erasure_lora_at_a_negative_strength_is_never_reported_as_erasing(server, loras, studio):
-    sampler = studio.sample(studio.encode("a wolf"), loras=studio.loras(loras.file("wolf"), strength=-1.0), steps=2)
-    report = json.loads(server.values(studio, sampler(2))[0])
+def test_an_erasure_lora_at_a_negative_strength_is_never_reported_as_erasing(server, loras, graph):
+    sampler = graph.sample(graph.encode("a wolf"), loras=graph.loras(loras.file("wolf"), strength=-1.0), steps=2)
+    report = json.loads(server.values(graph, sampler(2))[0])
     assert (report["erased"], report["suspected"]) == ([], ["wolf"])
 
 
@@ -146,16 +146,16 @@ def peft_folder(server):
     return reference
 
 
-def test_a_peft_folder_on_every_linear_layer_gives_pefts_own_velocity(server, studio, peft_folder):
-    prompt = studio.encode("a wolf")
-    (conditioning,) = server.values(studio, prompt)
-    step = server.steps(studio, prompt, loras=studio.loras("peft"), mode="fast", steps=4)[-1]
+def test_a_peft_folder_on_every_linear_layer_gives_pefts_own_velocity(server, graph, peft_folder):
+    prompt = graph.encode("a wolf")
+    (conditioning,) = server.values(graph, prompt)
+    step = server.steps(graph, prompt, loras=graph.loras("peft"), mode="fast", steps=4)[-1]
     velocity = Reference.tokens((step["input"] - step["cond_denoised"]) / step["sigma"])
     assert (velocity - peft_folder.velocity(step["input"], step["sigma"], conditioning)).abs().max() < 1e-3
     assert (velocity - Reference().velocity(step["input"], step["sigma"], conditioning)).abs().max() > 0.05
 
 
-def test_kohya_onetrainer_and_diffusers_names_mean_the_same(server, studio, fresh):
+def test_kohya_onetrainer_and_diffusers_names_mean_the_same(server, graph, fresh):
     torch.manual_seed(0)
     down, up, alpha = torch.randn(4, 128), torch.randn(128, 4) / 4, torch.tensor(2.0)
     stems = {
@@ -172,11 +172,11 @@ def test_kohya_onetrainer_and_diffusers_names_mean_the_same(server, studio, fres
         )
         for index, (stem, own) in enumerate(stems.items())
     ]
-    prompt = studio.encode("a wolf")
+    prompt = graph.encode("a wolf")
     base, first, *others = server.latents(
-        studio,
-        studio.sample(prompt, steps=1),
-        *(studio.sample(prompt, loras=studio.loras(name), steps=1) for name in names),
+        graph,
+        graph.sample(prompt, steps=1),
+        *(graph.sample(prompt, loras=graph.loras(name), steps=1) for name in names),
     )
     assert (first - base).abs().max() > 0.05
     assert all(torch.allclose(first, other, atol=1e-5) for other in others)

@@ -6,14 +6,14 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.reference import Reference
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 
 PROMPT = "a wolf, Captain Nova and a fire truck in the snow"
 
 
 def conditioning(server, prompt=PROMPT):
-    studio = Studio()
-    return server.values(studio, studio.encode(prompt))[0]
+    graph = SandboxGraph()
+    return server.values(graph, graph.encode(prompt))[0]
 
 
 def velocity(step):
@@ -21,11 +21,11 @@ def velocity(step):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_exact_mode_is_the_published_rule_at_every_step(server, loras, studio, count):
+def test_exact_mode_is_the_published_rule_at_every_step(server, loras, graph, count):
     names = loras.concepts[:count]
-    chain = studio.loras(*map(loras.file, names))
+    chain = graph.loras(*map(loras.file, names))
     steps = server.steps(
-        studio, studio.encode(PROMPT), loras=chain, mode="exact", latent_image=studio.canvas(2), seed=count
+        graph, graph.encode(PROMPT), loras=chain, mode="exact", latent_image=graph.canvas(2), seed=count
     )
     reference, prompt = Reference([loras.path_of(name) for name in names]), conditioning(server)
 
@@ -43,15 +43,15 @@ def test_exact_mode_is_the_published_rule_at_every_step(server, loras, studio, c
 
 
 @pytest.mark.full
-def test_mask_output_is_the_share_of_blended_steps_for_each_image_then_each_branch(server, loras, studio):
+def test_mask_output_is_the_share_of_blended_steps_for_each_image_then_each_branch(server, loras, graph):
     names = loras.concepts[:2]
     inputs = {
-        "loras": studio.loras(*map(loras.file, names)),
-        "latent_image": studio.canvas(2, 192, 128),
+        "loras": graph.loras(*map(loras.file, names)),
+        "latent_image": graph.canvas(2, 192, 128),
         "mode": "exact",
     }
-    steps = server.steps(studio, studio.encode(PROMPT), **inputs)
-    (masks,) = server.values(studio, studio.sample(studio.encode(PROMPT), **inputs)(1))
+    steps = server.steps(graph, graph.encode(PROMPT), **inputs)
+    (masks,) = server.values(graph, graph.sample(graph.encode(PROMPT), **inputs)(1))
 
     reference, prompt = Reference([loras.path_of(name) for name in names]), conditioning(server)
     claims = [reference.mosaic(step["input"], step["sigma"], prompt, index)[1] for index, step in enumerate(steps[:22])]
@@ -63,12 +63,12 @@ def test_mask_output_is_the_share_of_blended_steps_for_each_image_then_each_bran
 
 def test_a_trained_lora_gives_one_velocity_in_the_pack_the_stock_loader_and_diffusers(server, loras):
     def run(inputs):
-        studio = Studio()
-        return server.steps(studio, studio.encode(PROMPT), **inputs(studio))
+        graph = SandboxGraph()
+        return server.steps(graph, graph.encode(PROMPT), **inputs(graph))
 
-    def stock(studio):
+    def stock(graph):
         strengths = {"strength_model": 1.0, "strength_clip": 0.5}  # as in no other test, so that the loader runs
-        return {"model": studio.add("LoraLoader", model=studio.model, clip=studio.clip, lora_name=name, **strengths)}
+        return {"model": graph.add("LoraLoader", model=graph.model, clip=graph.clip, lora_name=name, **strengths)}
 
     name, path, prompt = (
         str(loras.path_of("wolf").relative_to(loras.path.parent)),
@@ -79,7 +79,7 @@ def test_a_trained_lora_gives_one_velocity_in_the_pack_the_stock_loader_and_diff
     logged_before = log.stat().st_size
 
     # After its hand-over, fast mode runs the LoRA alone.
-    ours = run(lambda studio: {"loras": studio.loras(name), "mode": "fast"})[7:]
+    ours = run(lambda graph: {"loras": graph.loras(name), "mode": "fast"})[7:]
     for step in (*ours, *run(stock)):
         expected = reference.velocity(step["input"], step["sigma"], prompt, "lora0")
         assert (velocity(step) - expected).abs().max() < 1e-4

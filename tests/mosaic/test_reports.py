@@ -7,15 +7,15 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from erasure.cli.graph import Graph, Output
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import lacks, shows
 
 WOLF, TRUCK = "a wolf and a cactus in a meadow", "a fire truck and a cactus at night"
 
 
-def report_of(server, studio, sampler):
-    return json.loads(server.values(studio, sampler(2))[0])
+def report_of(server, graph, sampler):
+    return json.loads(server.values(graph, sampler(2))[0])
 
 
 def test_fast_is_the_default_of_both_nodes(server):
@@ -31,23 +31,23 @@ def copies_of_the_wolfs_lora(server, loras, folder, count):
 
 
 @pytest.mark.parametrize(("mode", "copies", "threshold"), [("exact", 3, 0.5), ("exact", 2, 0.99), ("fast", 3, 0.99)])
-def test_branches_that_win_no_token_erase_all_the_same(server, loras, studio, fresh, mode, copies, threshold):
+def test_branches_that_win_no_token_erase_all_the_same(server, loras, graph, fresh, mode, copies, threshold):
     """Equal branches each have a ratio of a third, or of a half."""
-    library = studio.loras(copies_of_the_wolfs_lora(server, loras, fresh, copies), strength=1 / copies)
-    inputs = {"positive": studio.encode(WOLF), "latent_image": studio.canvas(3), "steps": 12}
-    sampler = studio.sample(loras=library, mode=mode, threshold=threshold, **inputs)
-    before, after = server.readings(studio, studio.sample(**inputs), sampler)
-    assert sum(shows(reading, ["wolf"]) for reading in before) >= 2
-    assert all(lacks(reading, ["wolf"]) for reading in after)
-    assert report_of(server, studio, sampler)["erased"] == [f"copy-{index}" for index in range(copies)]
+    library = graph.loras(copies_of_the_wolfs_lora(server, loras, fresh, copies), strength=1 / copies)
+    inputs = {"positive": graph.encode(WOLF), "latent_image": graph.canvas(3), "steps": 12}
+    sampler = graph.sample(loras=library, mode=mode, threshold=threshold, **inputs)
+    before, after = server.detections(graph, graph.sample(**inputs), sampler)
+    assert sum(shows(detection, ["wolf"]) for detection in before) >= 2
+    assert all(lacks(detection, ["wolf"]) for detection in after)
+    assert report_of(server, graph, sampler)["erased"] == [f"copy-{index}" for index in range(copies)]
 
 
-def scheduled(studio, start, end):
+def scheduled(graph, start, end):
     """The wolf's prompt in that part of the run, beside a prompt for all of it."""
-    strong = studio.add("ConditioningSetAreaStrength", conditioning=studio.encode(WOLF), strength=10.0)
-    part = studio.add("ConditioningSetTimestepRange", conditioning=strong, start=start, end=end)
-    return studio.add(
-        "ConditioningCombine", conditioning_1=part, conditioning_2=studio.encode("a dog and a cactus in a meadow")
+    strong = graph.add("ConditioningSetAreaStrength", conditioning=graph.encode(WOLF), strength=10.0)
+    part = graph.add("ConditioningSetTimestepRange", conditioning=strong, start=start, end=end)
+    return graph.add(
+        "ConditioningCombine", conditioning_1=part, conditioning_2=graph.encode("a dog and a cactus in a meadow")
     )
 
 
@@ -57,34 +57,34 @@ def scheduled(studio, start, end):
     ids=["before", "after"],
 )
 def test_a_prompt_that_acts_only_outside_the_window_is_erased_from_the_whole_image(
-    server, loras, studio, start, end, window
+    server, loras, graph, start, end, window
 ):
-    prompt, wolf = scheduled(studio, start, end), studio.loras(loras.file("wolf"))
-    calls = [call["cond_denoised"] for call in server.steps(studio, prompt, loras=wolf, steps=8, **window)]
+    prompt, wolf = scheduled(graph, start, end), graph.loras(loras.file("wolf"))
+    calls = [call["cond_denoised"] for call in server.steps(graph, prompt, loras=wolf, steps=8, **window)]
     assert len(calls) == 16
     assert max((again - first).abs().max() for first, again in zip(calls[:8], calls[8:], strict=True)) > 0.05
-    report = report_of(server, studio, studio.sample(prompt, loras=wolf, steps=8, **window))
+    report = report_of(server, graph, graph.sample(prompt, loras=wolf, steps=8, **window))
     assert report["erased"] == ["wolf"]
     assert "its mask stayed empty" in report["why"]["wolf"]
 
 
-def test_a_concept_in_the_pooled_vector_alone_is_suspected_unless_a_lora_acts(server, loras, mappers, studio):
-    prompt = studio.add("ProbePooledFrom", conditioning=studio.encode("a cactus"), other=studio.encode("a wolf"))
-    inputs = {"mappers": studio.mappers(mappers.name), "steps": 4}
-    alone = report_of(server, studio, studio.sample(prompt, **inputs))
+def test_a_concept_in_the_pooled_vector_alone_is_suspected_unless_a_lora_acts(server, loras, mappers, graph):
+    prompt = graph.add("ProbePooledFrom", conditioning=graph.encode("a cactus"), other=graph.encode("a wolf"))
+    inputs = {"mappers": graph.mappers(mappers.name), "steps": 4}
+    alone = report_of(server, graph, graph.sample(prompt, **inputs))
     assert (alone["erased"], alone["suspected"], alone["branches"]) == ([], ["wolf"], [])
-    paired = report_of(server, studio, studio.sample(prompt, loras=studio.loras(loras.name), **inputs))
+    paired = report_of(server, graph, graph.sample(prompt, loras=graph.loras(loras.name), **inputs))
     assert (paired["erased"], paired["suspected"]) == (["wolf"], [])
 
 
 def job(loras, node_id, *prompts, seed=0):
     """A sampler for each prompt, all on one Mosaic Erase that has this id."""
-    studio = Studio()
-    patch = studio.add("ErasureMosaic", model=studio.model, loras=studio.loras(loras.name))
-    samplers = [studio.sample(studio.encode(text), model=Output(node_id), steps=2, seed=seed) for text in prompts]
+    graph = SandboxGraph()
+    patch = graph.add("ErasureMosaic", model=graph.model, loras=graph.loras(loras.name))
+    samplers = [graph.sample(graph.encode(text), model=Output(node_id), steps=2, seed=seed) for text in prompts]
     for sampler in samplers:
-        studio.add("ProbeSave", value=sampler)
-    nodes = {node_id if key == patch.node else key: node for key, node in studio.nodes.items()}
+        graph.add("ProbeSave", value=sampler)
+    nodes = {node_id if key == patch.node else key: node for key, node in graph.nodes.items()}
     return Graph(nodes), [sampler.node for sampler in samplers]
 
 
@@ -140,10 +140,10 @@ def test_a_job_that_failed_before_its_sampler_has_no_report(server, loras, seed)
 
 
 @pytest.mark.full
-def test_a_thousand_sampler_calls_in_one_job_end_and_the_queue_lives(server, loras, mappers, studio, seed):
-    patch = studio.add("ErasureMosaic", model=studio.model, mappers=studio.mappers(mappers.name))
-    inputs = {"prompt": studio.encode("a cactus"), "latent": studio.canvas(1, 32, 32), "calls": 1000}
-    studio.add("ProbeManySamplers", model=patch, **inputs)
-    assert len(server.run(studio).outputs[patch.node]["report"]) == 1000
-    graph, (sampler,) = job(loras, "99", WOLF, seed=seed)
-    assert run(server, graph)[1] == {"99": [(sampler, ["wolf"])]}
+def test_a_thousand_sampler_calls_in_one_job_end_and_the_queue_lives(server, loras, mappers, graph, seed):
+    patch = graph.add("ErasureMosaic", model=graph.model, mappers=graph.mappers(mappers.name))
+    inputs = {"prompt": graph.encode("a cactus"), "latent": graph.canvas(1, 32, 32), "calls": 1000}
+    graph.add("ProbeManySamplers", model=patch, **inputs)
+    assert len(server.run(graph).outputs[patch.node]["report"]) == 1000
+    built, (sampler,) = job(loras, "99", WOLF, seed=seed)
+    assert run(server, built)[1] == {"99": [(sampler, ["wolf"])]}

@@ -12,20 +12,20 @@ from safetensors.torch import load_file
 
 from erasure.baselines import paper_lora
 from erasure.cli.launch import launch
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.reporting.errors import ErasureError
 from erasure.sandbox.trials import Tally, trial
 
 QUICK = {"steps": 45, "learning_rate": 2e-3}
 
 
-def training(folder, model=lambda studio: studio.model, **inputs):
-    studio = Studio()
-    return studio, studio.train_loras(studio.concepts(["duck"]), folder, model=model(studio), **QUICK | inputs)
+def training(folder, model=lambda graph: graph.model, **inputs):
+    graph = SandboxGraph()
+    return graph, graph.train_loras(graph.concepts(["duck"]), folder, model=model(graph), **QUICK | inputs)
 
 
 def loaded(form):
-    return lambda studio: studio.add("ProbeLoad", form=form)
+    return lambda graph: graph.add("ProbeLoad", form=form)
 
 
 def weights(folder):
@@ -39,9 +39,9 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("checkpointing", [True, False])
-def test_gradients_match_finite_differences_and_the_teacher_stays_the_base(server, studio, checkpointing):
-    node = studio.add("ProbeGradient", model=studio.model, clip=studio.clip, checkpointing=checkpointing)
-    found = server.load(server.run(studio), node)
+def test_gradients_match_finite_differences_and_the_teacher_stays_the_base(server, graph, checkpointing):
+    node = graph.add("ProbeGradient", model=graph.model, clip=graph.clip, checkpointing=checkpointing)
+    found = server.load(server.run(graph), node)
     assert found["backward"] == pytest.approx(found["differences"], rel=0.005)
     assert found["teacher"]
 
@@ -49,18 +49,18 @@ def test_gradients_match_finite_differences_and_the_teacher_stays_the_base(serve
 @pytest.mark.parametrize(
     ("form", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1), ("fp16", 0.02), ("fp8", 0.35), ("scaled fp8", 0.35)]
 )
-def test_every_precision_gives_the_gradient_from_one_copy_of_the_weights(server, studio, form, tolerance):
-    models = (studio.model, studio.add("ProbeLoad", form=form))
-    nodes = [studio.add("ProbeGradient", model=model, clip=studio.clip, checkpointing=True) for model in models]
-    result = server.run(studio)
+def test_every_precision_gives_the_gradient_from_one_copy_of_the_weights(server, graph, form, tolerance):
+    models = (graph.model, graph.add("ProbeLoad", form=form))
+    nodes = [graph.add("ProbeGradient", model=model, clip=graph.clip, checkpointing=True) for model in models]
+    result = server.run(graph)
     exact, found = (server.load(result, node) for node in nodes)
     assert found["backward"] == pytest.approx(exact["backward"], rel=tolerance)
     assert found["copies"] == 0
 
 
-def styled(studio):
-    return studio.add(
-        "LoraLoaderModelOnly", model=studio.model, lora_name=os.path.normpath(styled.name), strength_model=0.5
+def styled(graph):
+    return graph.add(
+        "LoraLoaderModelOnly", model=graph.model, lora_name=os.path.normpath(styled.name), strength_model=0.5
     )
 
 
@@ -69,14 +69,14 @@ def styled(studio):
 def test_a_lora_trained_through_any_form_erases_at_a_larger_size(server, loras, fresh, form):
     styled.name = loras.file("fire truck")
     server.run(training(fresh, styled if form == "with another LoRA" else loaded(form))[0])
-    studio, tally, rng = Studio(), Tally(), Random(3)
+    graph, tally, rng = SandboxGraph(), Tally(), Random(3)
     for one in (trial(["duck"], ["cactus"], rng) for _ in range(6)):
-        inputs = {"seed": one.seed, "latent_image": studio.canvas(1, 192, 128), "steps": 12}
+        inputs = {"seed": one.seed, "latent_image": graph.canvas(1, 192, 128), "steps": 12}
         samplers = (
-            studio.sample(studio.encode(one.prompt), **inputs, **more)
-            for more in ({}, {"loras": studio.loras(fresh), "mode": "fast"})
+            graph.sample(graph.encode(one.prompt), **inputs, **more)
+            for more in ({}, {"loras": graph.loras(fresh), "mode": "fast"})
         )
-        tally.add(one, *(readings[0] for readings in server.readings(studio, *samplers)))
+        tally.add(one, *(detections[0] for detections in server.detections(graph, *samplers)))
     assert tally.counted >= 4
     assert tally.erased >= tally.counted - 1
     assert tally.kept >= tally.bystanders - 1
@@ -87,7 +87,7 @@ def test_a_lora_trained_through_any_form_erases_at_a_larger_size(server, loras, 
     [
         (loaded("gguf"), "such as GGUF, cannot be trained. Load it from safetensors"),
         (loaded("fp8 fast"), "Load the model as fp8_e4m3fn"),
-        (lambda studio: studio.add("ProbeNotFlux"), "Use MapRoute"),
+        (lambda graph: graph.add("ProbeNotFlux"), "Use MapRoute"),
     ],
 )
 def test_what_cannot_be_trained_through_is_refused_before_any_work(server, fresh, model, message):
@@ -104,7 +104,7 @@ def test_a_fault_in_training_names_the_remedy_and_writes_no_file(server, fresh, 
         server.run(
             training(
                 fresh,
-                lambda studio: studio.add("ProbeFault", model=studio.add("ProbeLoad", form="fp32"), fault=fault),
+                lambda graph: graph.add("ProbeFault", model=graph.add("ProbeLoad", form="fp32"), fault=fault),
                 steps=2,
             )[0]
         )
@@ -143,15 +143,15 @@ def until_half_trained(folder):
 @pytest.mark.full
 def test_a_cancelled_run_goes_on_within_the_concept_and_ends_as_an_unbroken_one(server, fresh):
     server.run(training(f"{fresh}/whole")[0])
-    studio, folder = training(f"{fresh}/broken")[0], server.folder("loras", f"{fresh}/broken")
-    prompt_id = server.client.queue(studio)
+    graph, folder = training(f"{fresh}/broken")[0], server.folder("loras", f"{fresh}/broken")
+    prompt_id = server.client.queue(graph)
     done = until_half_trained(folder)
     server.client.request("POST", "interrupt", json={"prompt_id": prompt_id})
     with pytest.raises(ErasureError, match="cancelled"):
         server.client.wait(prompt_id)
 
     (state,) = folder.glob(".*/state")
-    saved, prompt_id = state.stat().st_mtime_ns, server.client.queue(studio)
+    saved, prompt_id = state.stat().st_mtime_ns, server.client.queue(graph)
     while state.stat().st_mtime_ns == saved:
         time.sleep(0.02)
     assert torch.load(state)["step"] == 40
@@ -176,8 +176,8 @@ def test_a_killed_server_loses_nothing(comfyui, server, fresh, tmp_path):
 
 @pytest.mark.full
 def test_the_papers_recipe_trains_queries_and_keys_with_both_of_its_steps(server, fresh):
-    studio, node = training(fresh, recipe="paper", steps=80)
-    curves = server.run(studio).report(node)["concepts"][0]["losses"]
+    graph, node = training(fresh, recipe="paper", steps=80)
+    curves = server.run(graph).report(node)["concepts"][0]["losses"]
     assert curves.keys() == {"erase", "preserve"}
     assert sum(curves["erase"][-4:]) < sum(curves["erase"][:4])
     assert {key.split(".")[4] for key in weights(server.folder("loras", fresh))} == {"add_q_proj", "add_k_proj"}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from erasure.cli.launch import serve
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.storage.store import Store, recent
 
 
@@ -35,8 +35,8 @@ def test_only_the_stores_that_were_last_asked_for_stay(tmp_path):
 @pytest.mark.full
 def test_a_new_server_trains_the_same_file_from_the_cache(comfyui, server, fresh, tmp_path):
     def train(client, folder):
-        (studio := Studio()).train_mappers(studio.concepts(["duck"]), f"{fresh}/{folder}", steps=60)
-        client.run(studio)
+        (graph := SandboxGraph()).train_mappers(graph.concepts(["duck"]), f"{fresh}/{folder}", steps=60)
+        client.run(graph)
         return next(server.folder("mappers", f"{fresh}/{folder}").glob("*.safetensors")).read_bytes()
 
     def cached():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from erasure.cli.studio import Studio
+from erasure.cli.sandbox_graph import SandboxGraph
 from erasure.maproute.mapper_file import read_mapper
 from erasure.routing.index import RouterIndex
 from erasure.routing.router import Router, sliding_scores
@@ -21,8 +21,8 @@ def routers(mappers):
 
 @pytest.fixture(scope="module")
 def prompts(server):
-    studio = Studio()
-    return [rows[0] for ((rows, _),) in server.values(studio, *map(studio.encode, PROMPTS))]
+    graph = SandboxGraph()
+    return [rows[0] for ((rows, _),) in server.values(graph, *map(graph.encode, PROMPTS))]
 
 
 def places(route):

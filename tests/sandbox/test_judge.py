@@ -30,10 +30,12 @@ def test_every_painted_scene_is_read_exactly(rows, columns, count):
     rng = Random(rows * columns)
     for _ in range(count):
         scene = random_scene(rng, rows, columns)
-        reading = judge.read(image(paint(scene, random_backdrop(scene, rng, rows, columns), rng)))
-        assert (reading.things, reading.style, reading.ruined) == (sorted(scene.things), scene.style, False), scene
-        assert scene.place in (None, reading.place)
-        assert len(reading.sightings) == len(scene.things), scene
+        detection = judge.read(image(paint(scene, random_backdrop(scene, rng, rows, columns), rng)))
+        assert (detection.things, detection.style, detection.ruined) == (sorted(scene.things), scene.style, False), (
+            scene
+        )
+        assert scene.place in (None, detection.place)
+        assert len(detection.sightings) == len(scene.things), scene
 
 
 def test_a_thing_is_found_wherever_it_stands():
@@ -44,8 +46,8 @@ def test_a_thing_is_found_wherever_it_stands():
 def test_a_half_erased_thing_is_unsure_and_its_neighbour_absent():
     art = with_sprite(meadow(), "fox", 16, 16)
     art[:, 16:22] = meadow()[:, 16:22]
-    reading = judge.read(image(art))
-    assert (reading.verdict("fox"), reading.verdict("wolf")) == ("unsure", "absent")
+    detection = judge.read(image(art))
+    assert (detection.verdict("fox"), detection.verdict("wolf")) == ("unsure", "absent")
 
 
 @pytest.mark.parametrize("name", ["fox", "wolf", "Captain Nova", "police car"])

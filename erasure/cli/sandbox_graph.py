@@ -11,7 +11,7 @@ from .builder import GraphBuilder
 from .graph import Output
 
 
-def read_picture(image: Image.Image) -> judge.Reading:
+def read_picture(image: Image.Image) -> judge.Detection:
     """Return what the sandbox's exact judge sees in an image."""
     return judge.read(to_tensor(image.convert("RGB")))
 
@@ -25,7 +25,7 @@ def _concept_inputs(name: str) -> dict[str, str]:
     return {"name": name, "kind": thing.kind, "replacement": thing.replacement, **lists}
 
 
-class Studio(GraphBuilder):
+class SandboxGraph(GraphBuilder):
     """A graph whose model is one of the sandboxes, "FLUX" or "Z-Image"."""
 
     def __init__(self, sandbox: str = "FLUX") -> None:
