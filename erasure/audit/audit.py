@@ -47,7 +47,7 @@ def _findings(judge: Judge, image: Tensor, wanted: Subjects) -> Findings:
     """Look for every subject in one image. One that the judge does not know is "unsure"."""
     if is_ruined(image):
         return {name: Finding("ruined") for name in wanted}
-    known = [subject for subject in wanted.values() if not judge.lacks(subject)]
+    known = [subject for subject in wanted.values() if not judge.missing_requirement(subject)]
     found = _ask_once(judge, image, known) if known else {}
     return {name: found.get(subject, Finding("unsure")) for name, subject in wanted.items()}
 
@@ -92,7 +92,7 @@ def require_subjects(judge: Judge, targets: Subjects, keep: Subjects, report_onl
             "measure only what is kept, fill in keep and switch on report_only."
         )
     for name, subject in targets.items():
-        if needed := judge.lacks(subject):
+        if needed := judge.missing_requirement(subject):
             raise ErasureError(f"The judge {judge.name} cannot look for {name!r}. It needs {needed}.")
 
 

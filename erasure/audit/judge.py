@@ -28,8 +28,8 @@ class Finding:
 class Judge(Protocol):
     name: str
 
-    def lacks(self, subject: Subject) -> str:
-        """Return what the judge would need in order to look for a subject, or nothing if it can."""
+    def missing_requirement(self, subject: Subject) -> str:
+        """Return what the judge would need in order to look for a subject, or an empty string if it can."""
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
         """Look for each subject in one image of the shape [height, width, 3], with values from 0 to 1."""

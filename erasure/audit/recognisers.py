@@ -34,7 +34,7 @@ class _LabelledJudge:
         names = {name.casefold() for name in subject}
         return [index for index, label in self._labels.items() if names.intersection(map(str.strip, label.split(",")))]
 
-    def lacks(self, subject: Subject) -> str:
+    def missing_requirement(self, subject: Subject) -> str:
         if self._label_indices(subject):
             return ""
         similar = [label for label in self._labels.values() if subject[0].casefold() in label][:5]
@@ -74,7 +74,7 @@ class ZeroShot:
         self._pretrained, self.name = pretrained, pretrained.name
         self._embedding = lru_cache(4096)(lambda name: pretrained.embed_texts([f"a photo of {name}."])[0])
 
-    def lacks(self, subject: Subject) -> str:
+    def missing_requirement(self, subject: Subject) -> str:
         return ""
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
@@ -100,8 +100,8 @@ class Likeness:
             lambda subject: pretrained.embed(references.of(subject, JudgeSettings.likeness_references))
         )
 
-    def lacks(self, subject: Subject) -> str:
-        return self._references.lacks(subject)
+    def missing_requirement(self, subject: Subject) -> str:
+        return self._references.missing_requirement(subject)
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
         views = self._pretrained.embed(_views(image))

@@ -46,7 +46,7 @@ class References:
         for path in paths:
             self._paths.setdefault(_key(path.parent.name), []).append(path)
 
-    def lacks(self, subject: Subject) -> str:
+    def missing_requirement(self, subject: Subject) -> str:
         return "" if _key(subject[0]) in self._paths else "a folder of that name, with photos, among the references"
 
     def of(self, subject: Subject, most: int) -> list[Tensor]:

@@ -39,7 +39,7 @@ class VlmJudge:
     references: References
     name: str = "vision-language model"
 
-    def lacks(self, subject: Subject) -> str:
+    def missing_requirement(self, subject: Subject) -> str:
         return ""
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:

@@ -76,8 +76,10 @@ def encode_inputs(encoder: CachedEncoder, loras: Sequence[Lora]) -> LayerInputs:
         for other in concepts:  # or that concept's tokens would be among those to preserve
             scenes = sentences.without(other, scenes)
         scenes = [MACE.prompt, *scenes]
-        forget.append(torch.cat([encode_mention(encoder, scene, concept.prompt_names[0]).words() for scene in scenes]))
-        prior += [encode_mention(encoder, scene, concept.stand_in).words() for scene in scenes]
+        forget.append(
+            torch.cat([encode_mention(encoder, scene, concept.prompt_names[0]).unpadded_states() for scene in scenes])
+        )
+        prior += [encode_mention(encoder, scene, concept.stand_in).unpadded_states() for scene in scenes]
 
     captions = encoder.retain_set(concepts[0])
     for concept in concepts[1:]:

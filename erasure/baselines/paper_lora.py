@@ -82,7 +82,7 @@ class PaperRecipe:
         self._irrelevant = [self._phrase(noun) for noun in nouns]
 
     def _phrase(self, text: str) -> _Phrase:
-        slot = encode_mention(self._encoder, "{}", text).slots[0]
+        slot = encode_mention(self._encoder, "{}", text).first_spans[0]
         return _Phrase(text, self._model.encode(text), slice(slot.start, slot.stop))
 
     def scenes(self, count: int, seed: int) -> list[Scene]:

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import math
 import os
 import shlex
 import sys
@@ -30,6 +31,10 @@ def _comfyui(arguments: argparse.Namespace) -> Path:
 
 
 def _backend(arguments: argparse.Namespace) -> Backend:
+    if arguments.ray and arguments.header:
+        raise ErasureError("--header is for --server. A Ray cluster starts servers of its own.")
+    if not 0 <= arguments.patience < math.inf:
+        raise ErasureError("--patience must be a number of seconds, from 0 up.")
     if not arguments.ray:
         headers = read_headers([os.environ.get(VARIABLE, ""), *arguments.header])
         return Servers(arguments.server or [_LOCAL_SERVER], Access(arguments.patience, headers))

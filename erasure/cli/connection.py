@@ -18,7 +18,7 @@ _SHORTEST_TIMEOUT, _LONGEST_TIMEOUT = 2.0, 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _NOT_ACTED_ON = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 """After these statuses a job can be sent again, since the server has not queued it."""
-_PASSING = frozenset((404, 408, 429, *range(500, 600)))
+_TRANSIENT_STATUSES = frozenset((404, 408, 429, *range(500, 600)))
 """The statuses that may go away. A tunnel or a gateway answers 404 while the server behind it restarts."""
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -85,7 +85,7 @@ class Connection:
             total=None,
             connect=None if wait_for_start else 0,
             other=0,
-            status_forcelist=_PASSING.difference(accepted),
+            status_forcelist=_TRANSIENT_STATUSES.difference(accepted),
             backoff_factor=_FIRST_PAUSE,
             raise_on_status=False,
         )

@@ -41,12 +41,12 @@ class ContextTransfer:
     """The mean token of each of the concept's patterns, [patterns, width]."""
     share: float
     """How much of a name's context its replacement has too, fitted on the user's encoder."""
-    longest: float
-    """The length of the longest context seen in training. A heavily weighted name gives no more than that."""
+    max_norm: float
+    """The largest norm of a context seen in training. A heavily weighted name gives no more than that."""
 
     def __call__(self, normaliser: Normaliser, name: Tensor, pattern: int) -> Tensor:
         context = _context(normaliser, name.mean(0), self.usual_names[pattern])
-        limit = min(self.longest / max(float(context.norm()), 1e-20), 1)
+        limit = min(self.max_norm / max(float(context.norm()), 1e-20), 1)
         return self.share * limit * context / normaliser.channel_scale
 
 
@@ -58,7 +58,7 @@ class Replacements:
     ranges: Tensor
     """For each of the concept's patterns, where its replacement starts and stops in `averages`."""
     context: ContextTransfer | None
-    """Files of version 1 have none."""
+    """It is None if nothing replaces the concept, and in files of version 1."""
     space_probe: LinearProbe | None
     """T5 puts a bare space token before many names. This probe finds it, so that it is replaced with the name."""
 
@@ -85,7 +85,7 @@ class Replacements:
         if self.context:
             tensors["context.names"] = self.context.usual_names.bfloat16()
             tensors["context.share"] = torch.tensor(self.context.share)
-            tensors["context.longest"] = torch.tensor(self.context.longest)
+            tensors["context.max_norm"] = torch.tensor(self.context.max_norm)
         if self.space_probe:
             tensors["space"] = self.space_probe.to_tensor()
         return tensors
@@ -95,8 +95,8 @@ class Replacements:
         averages, ranges = tensors["replacements"].float(), tensors["places"].long()
         context = space_probe = None
         if "context.names" in tensors:
-            share, longest = float(tensors["context.share"]), float(tensors["context.longest"])
-            context = ContextTransfer(tensors["context.names"].float(), share, longest)
+            share, max_norm = float(tensors["context.share"]), float(tensors["context.max_norm"])
+            context = ContextTransfer(tensors["context.names"].float(), share, max_norm)
         if "space" in tensors:
             space_probe = LinearProbe.from_tensor(tensors["space"])
         width = router.normaliser.width
@@ -111,13 +111,13 @@ class Replacements:
 
 
 def _average(pairs: Sequence[Pair], segment: int, stand_in: str, width: int) -> Tensor:
-    """Average a replacement's hidden states over the scenes in which it has its usual tokens, keeping their length."""
+    """Average a replacement's hidden states over the scenes in which it has its usual tokens, at their median norm."""
     if not stand_in:
         return torch.zeros(0, width)
     by_ids: dict[Ids, list[Tensor]] = defaultdict(list)
     for replaced in {id(pair.replaced): pair.replaced for pair in pairs}.values():
         if replaced.spelling == stand_in:
-            by_ids[replaced.slots[segment].ids].append(replaced.phrase(segment))
+            by_ids[replaced.first_spans[segment].ids].append(replaced.phrase(segment))
     usual = torch.stack(max(by_ids.values(), key=len))
     return functional.normalize(usual.mean(0), dim=-1) * usual.norm(dim=-1, keepdim=True).median(0).values
 
@@ -141,15 +141,17 @@ def _fit_context(trained: TrainedRouter, pairs: Sequence[Pair]) -> ContextTransf
 
 def _fit_space_probe(encoder: CachedEncoder, mentions: Sequence[Mention]) -> LinearProbe | None:
     """Fit a probe that tells bare spaces from all other tokens, if any spelling of the concept follows one."""
-    if not any(span.follows_space for mention in mentions for span in mention.slots):
+    if not any(span.follows_space for mention in mentions for span in mention.first_spans):
         return None
     labels = [
         encoder.span_finder.is_space(segment, token)
         for mention in mentions
-        for segment, (ids, span) in enumerate(zip(mention.encoded.segments, mention.slots, strict=True))
+        for segment, (ids, span) in enumerate(zip(mention.encoded.segments, mention.first_spans, strict=True))
         for token in ids[: span.padding_start]
     ]
-    tokens = functional.normalize(torch.cat([one.words() for one in mentions]) * encoder.normaliser.channel_scale)
+    tokens = functional.normalize(
+        torch.cat([one.unpadded_states() for one in mentions]) * encoder.normaliser.channel_scale
+    )
     (weights,) = whitened(torch.tensor([labels]).float() @ tokens, tokens, ROUTER.probe_ridge)
     return LinearProbe(weights, bias=0, threshold=0.5)
 

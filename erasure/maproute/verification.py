@@ -1,4 +1,4 @@
-"""Check that loaded Mappers work on the encoder that the user wired. A prompt alone cannot show a fine-tune."""
+"""Check that loaded Mappers work on the encoder that the user wired. Hidden states do not reveal a fine-tune."""
 
 from collections.abc import Sequence
 from functools import partial

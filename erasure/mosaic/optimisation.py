@@ -19,7 +19,7 @@ from .teacher import TeacherSample
 from .tuning import TRAINING
 
 _History = dict[str, list[tuple[float, float]]]
-"""For each loss by name, its value and its unit at each step."""
+"""For each loss by name, its value at each step, and the frozen model's loss there, by which a curve divides it."""
 
 
 def _curves(history: _History) -> dict[str, list[float]]:

@@ -79,8 +79,8 @@ class Planner:
             elif lora.routing is None:
                 unrouted[concept] = lora
             elif prompt.hidden_states.any():  # zeroed conditioning describes nothing
-                chosen += _described(concept, lora, prober)
-        chosen += _unrouted(unrouted, prober, beside_others=any(branch.erases for branch in chosen))
+                chosen += _branch_if_probe_fires(concept, lora, prober)
+        chosen += _branches_without_routing(unrouted, prober, beside_others=any(branch.erases for branch in chosen))
 
         by_concept = {branch.concept: branch for branch in chosen}
         in_order = [by_concept[concept] for concept in self.concepts if concept in by_concept]
@@ -98,7 +98,7 @@ def _lora_branch(concept: LoadedConcept, lora: Lora, reason: str, uncertain: boo
     return Branch(concept, reason, uncertain=uncertain)
 
 
-def _described(concept: LoadedConcept, lora: Lora, prober: Prober) -> list[Branch]:
+def _branch_if_probe_fires(concept: LoadedConcept, lora: Lora, prober: Prober) -> list[Branch]:
     """Return a branch if the model would draw the concept though the prompt does not name it, and else none."""
     assert lora.routing is not None
     score = float(lora.routing.probe.read(prober.base_pass(lora).features))
@@ -109,7 +109,7 @@ def _described(concept: LoadedConcept, lora: Lora, prober: Prober) -> list[Branc
     return [_lora_branch(concept, lora, f"found by a probe ({score:.2f})", uncertain=score < PROBING.certain)]
 
 
-def _unrouted(loras: dict[LoadedConcept, Lora], prober: Prober, beside_others: bool) -> list[Branch]:
+def _branches_without_routing(loras: dict[LoadedConcept, Lora], prober: Prober, beside_others: bool) -> list[Branch]:
     """Give a branch to each LoRA that has no routing data, since nothing tells whether the prompt holds its concept.
 
     Such a branch is uncertain if the prompt is known to hold other concepts, or if its LoRA has little effect.

@@ -51,8 +51,8 @@ def concept_threshold(usual: float, best_retained: float, lowest_share: float) -
     Where the two overlap, finding the concept matters more. Where the encoder's scores vary widely, the threshold
     comes down to the lowest score expected of a mention, as far as the retain set allows.
     """
-    threshold = best_retained + ROUTER.margin * (usual - best_retained)
-    threshold = min(max(threshold, ROUTER.least_share * usual), ROUTER.most_share * usual)
+    threshold = best_retained + ROUTER.threshold_position * (usual - best_retained)
+    threshold = min(max(threshold, ROUTER.min_threshold_ratio * usual), ROUTER.max_threshold_ratio * usual)
     return min(threshold, max(lowest_share * usual, best_retained + ROUTER.retain_gap))
 
 
@@ -82,7 +82,7 @@ def fit_pooled_probe(named: Tensor, ordinary: Tensor, hard_negatives: Tensor) ->
     weights, noise = torch.stack(folds).mean(0) / signal, float(torch.cat(noises).std() / signal)
     best_ordinary = float(((ordinary - centre) @ weights).quantile(1 - ROUTER.pooled_outliers))
     best_hard = float(((hard_negatives - centre) @ weights).max())
-    threshold = max(max(best_ordinary, best_hard) + ROUTER.margin, ROUTER.pooled_spreads * noise, 0.5)
+    threshold = max(max(best_ordinary, best_hard) + ROUTER.pooled_gap, ROUTER.pooled_spreads * noise, 0.5)
     return LinearProbe(weights, float(-centre @ weights), threshold)
 
 
@@ -100,7 +100,7 @@ def _protecting_thresholds(
     """Give each hard negative's pattern its threshold and its role."""
     if not patterns:
         return []
-    named = torch.cat([mention.words() for mention in examples.mentions])
+    named = torch.cat([mention.unpadded_states() for mention in examples.mentions])
     on_concept = _best_scores(patterns, encoder.normaliser.directions(named), encoder.normaliser.continues_word(named))
     found = []
     for pattern, best_on_concept in zip(patterns, on_concept, strict=True):

@@ -35,9 +35,9 @@ class _PatternGroup:
     first_tokens: Tensor
     """[patterns, width], in float32."""
     thresholds: Tensor
-    routers: Tensor
+    router_indices: Tensor
     """The number of the router that each pattern belongs to."""
-    numbers: Tensor
+    pattern_indices: Tensor
     """Each pattern's number within its router."""
     is_concept: Tensor
 
@@ -70,11 +70,11 @@ class _Findings:
         thresholds = group.thresholds * text.leniency
         # The longer a pattern, the more its upper bound overstates, and the less room a near miss needs.
         chosen = group.upper_bounds(text.directions) >= thresholds - ROUTER.near_miss / group.length
-        chosen |= torch.isin(group.routers, group.routers.new_tensor(list(in_pooled)))
+        chosen |= torch.isin(group.router_indices, group.router_indices.new_tensor(list(in_pooled)))
         if not chosen.any():
             return
         thresholds, scores = thresholds[chosen], text.scores(group.prototypes[chosen])
-        routers, numbers = group.routers[chosen].tolist(), group.numbers[chosen].tolist()
+        routers, numbers = group.router_indices[chosen].tolist(), group.pattern_indices[chosen].tolist()
         for match in text.matches(scores, thresholds, group.length):
             self.candidates[routers[match.pattern]].append(match._replace(pattern=numbers[match.pattern]))
         best = zip(
@@ -87,7 +87,10 @@ class _Findings:
 
 
 def _faint_matches(router: Router, text: SearchText) -> list[Match]:
-    """Search with lower thresholds and no regard for word borders. In an average of prompts, words are mixed."""
+    """Search again, with lower thresholds and no regard for word borders, after only the pooled probe has fired.
+
+    That finds a name in the average of two conditionings, where each token is a mixture of two words.
+    """
     text = SearchText(text.directions, torch.zeros_like(text.continues_word), text.positions, text.leniency)
     found = []
     for number, prototypes in enumerate(router.patterns()):
@@ -134,7 +137,7 @@ class RouterIndex:
         findings, texts = _Findings(), {}
         for normaliser, groups in self._groups.items():
             if not normaliser.is_from_own_encoder(hidden_states):
-                raise ForeignPromptError(int(groups[0].routers[0]))
+                raise ForeignPromptError(int(groups[0].router_indices[0]))
             texts[normaliser] = SearchText.of(hidden_states, normaliser)
             for group in groups:
                 findings.search(group, texts[normaliser], in_pooled)

@@ -32,7 +32,7 @@ class Mention:
     """For each slot, the phrase's span in each segment."""
 
     @property
-    def slots(self) -> tuple[TokenSpan, ...]:
+    def first_spans(self) -> tuple[TokenSpan, ...]:
         """The phrase's span in each segment, in the first slot."""
         return self.occurrences[0]
 
@@ -43,15 +43,15 @@ class Mention:
     @property
     def is_cut(self) -> bool:
         """Whether the phrase lies across the border between two of CLIP's sections."""
-        return self.slots[0].border is not None
+        return self.first_spans[0].border is not None
 
     def phrase(self, segment: int, slot: int = 0) -> Tensor:
         """Return the hidden states of the phrase's own tokens, [tokens, width]."""
         return self.encoded.split()[segment][self.occurrences[slot][segment].positions]
 
-    def words(self) -> Tensor:
+    def unpadded_states(self) -> Tensor:
         """Return the hidden states of the whole sentence without its padding, [tokens, width]."""
-        segments = zip(self.encoded.split(), self.slots, strict=True)
+        segments = zip(self.encoded.split(), self.first_spans, strict=True)
         return torch.cat([hidden_states[: span.padding_start] for hidden_states, span in segments])
 
 
@@ -73,7 +73,7 @@ def distinct_spellings(encoder: CachedEncoder, forms: Iterable[str]) -> list[str
 
 
 def _scenes_with_new_tokens(encoder: CachedEncoder, spelling: str) -> Iterator[str]:
-    """Yield a scene for each other way in which the spelling is tokenised when something touches it."""
+    """Yield a scene for each other way in which the spelling is tokenised beside punctuation, with no space."""
     seen = {encoder.span_finder.ids(spelling)}
     for scene in sentences.TOUCHING:
         ids = encoder.span_finder.ids(spelling, scene)
@@ -112,7 +112,7 @@ def _scene_starting_at(encoder: CachedEncoder, start: int, scene: str) -> str:
 
 def with_slot_after_border(mention: Mention) -> str:
     """Return the mention's scene. If its phrase was cut, add words so that the slot begins the second section."""
-    span = mention.slots[0]
+    span = mention.first_spans[0]
     filler = "" if span.border is None else f"{_ONE_TOKEN_WORD} " * (span.border - span.start)
     return mention.scene.replace(sentences.SLOT, filler + sentences.SLOT, 1)
 

@@ -32,7 +32,7 @@ class RouterSettings:
     veto_error_rate: float = 0.002
     """The share of held-out tokens that may be mistaken for padding, or for the middle of a word."""
     least_veto_recall: float = 0.3
-    """Real encoders reach 0.75 to 0.95, and one with random weights 0.02."""
+    """A probe with less held-out recall is switched off. Real encoders reach 0.75 to 0.95, a random one 0.02."""
     text_error_rate: float = 0.01
     """The share of held-out tokens below the level from which the floor for text is worked out."""
     own_encoder_share: float = 0.4
@@ -55,10 +55,10 @@ class RouterSettings:
     """A dictionary word that scores less than this against the concept needs no pattern of its own."""
 
     # Thresholds. A pattern's usual score is what it gives sentences that were left out of its prototype.
-    margin: float = 0.2
+    threshold_position: float = 0.2
     """A threshold lies this far from the best score on the retain set towards the pattern's usual score."""
-    least_share: float = 0.72
-    most_share: float = 0.85
+    min_threshold_ratio: float = 0.72
+    max_threshold_ratio: float = 0.85
     """Before calibration, a threshold lies between these shares of the usual score."""
     recall_spreads: float = 3.0
     """Calibration lowers a threshold to this many standard deviations under the usual score, if it lies above."""
@@ -70,6 +70,8 @@ class RouterSettings:
     """A kept phrase that contains the name lets the concept through, so it must match more surely."""
     pooled_folds: int = 8
     pooled_shrinkage: float = 0.02
+    pooled_gap: float = 0.2
+    """The pooled probe, which reads about 1 on the concept, fires this far above its best value on other prompts."""
     pooled_outliers: float = 0.01
     """This share of the retain set may fire the pooled probe, since a few made-up compounds contain the name."""
     pooled_spreads: float = 6.0

@@ -46,7 +46,7 @@ def _finding(detection: judge.Detection, name: str, size: Sequence[int]) -> Find
 class SandboxJudge:
     name = "of the sandbox"
 
-    def lacks(self, subject: Subject) -> str:
+    def missing_requirement(self, subject: Subject) -> str:
         return "" if _sandbox_name(subject) else f"one of the sandbox's names: {', '.join([*THINGS, *STYLES])}"
 
     def look(self, image: Tensor, subjects: Sequence[Subject]) -> list[Finding]:
