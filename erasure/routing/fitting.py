@@ -19,41 +19,39 @@ from .settings import ROUTER
 _LEAST_CONTAINER_GAP = 0.02
 
 
-@dataclass(frozen=True)
-class ScoreSpread:
-    """How the scores of a concept's patterns vary on this encoder, measured on held-out sentences."""
+def one_sentence_score(patterns: Sequence[Pattern]) -> float:
+    """Estimate what a pattern that was made from one sentence scores on others, from the patterns that have several."""
+    several = [pattern for pattern in patterns if not pattern.has_one_sentence]
+    return fmean(pattern.pairwise_score() / float(pattern.training_scores().mean()) for pattern in several)
 
-    lowest_share: float
-    """A new mention is expected to reach at least this share of its pattern's usual score."""
-    one_sentence_share: float
-    """A pattern that was made from one sentence usually gives others this share of what it gives that sentence."""
+
+@dataclass(frozen=True)
+class ExpectedScores:
+    """What a pattern is expected to give new mentions, going by held-out sentences from the user's encoder."""
+
+    usual: float
+    lowest: float
 
     @classmethod
-    def measured(cls, patterns: Sequence[Pattern]) -> "ScoreSpread":
-        several = [pattern for pattern in patterns if not pattern.has_one_sentence]
-        held_out = [pattern.held_out_scores() for pattern in several]
-        shares = torch.cat([scores / scores.mean() for scores in held_out])
-        pairwise = [pattern.pairwise_score() / float(pattern.training_scores().mean()) for pattern in several]
-        return cls(1 - ROUTER.recall_spreads * float(shares.std()), fmean(pairwise))
-
-    def usual_score(self, pattern: Pattern) -> float:
-        """Return the score that the pattern is expected to give a new mention."""
-        if not pattern.has_one_sentence:
-            usual = float(pattern.held_out_scores().mean())
-            return usual * ROUTER.bare_share if pattern.is_bare else usual
-        share = ROUTER.bare_share if pattern.is_bare else self.one_sentence_share
-        return float(pattern.training_scores().mean()) * share
+    def of(cls, pattern: Pattern, if_one_sentence: float) -> "ExpectedScores":
+        if pattern.is_bare:
+            return cls(ROUTER.bare_score, ROUTER.bare_score)
+        if pattern.has_one_sentence:
+            return cls(if_one_sentence, if_one_sentence)
+        scores = pattern.held_out_scores()
+        return cls(float(scores.mean()), float(scores.min()))
 
 
-def concept_threshold(usual: float, best_retained: float, lowest_share: float) -> float:
+def concept_threshold(expected: ExpectedScores, best_retained: float) -> float:
     """Place a threshold between a pattern's best score on the retain set and its usual score on the concept.
 
-    Where the two overlap, finding the concept matters more. Where the encoder's scores vary widely, the threshold
-    comes down to the lowest score expected of a mention, as far as the retain set allows.
+    Where the two overlap, finding the concept matters more. If a held-out mention would be missed, or nearly so, the
+    threshold comes down below it, as far as the retain set allows.
     """
+    usual = expected.usual
     threshold = best_retained + ROUTER.threshold_position * (usual - best_retained)
     threshold = min(max(threshold, ROUTER.min_threshold_ratio * usual), ROUTER.max_threshold_ratio * usual)
-    return min(threshold, max(lowest_share * usual, best_retained + ROUTER.retain_gap))
+    return min(threshold, max(expected.lowest - ROUTER.recall_gap, best_retained + ROUTER.retain_gap))
 
 
 def _best_scores(patterns: Sequence[Pattern], directions: Tensor, continues_word: Tensor) -> list[float]:
@@ -95,7 +93,11 @@ def _pooled_probe(examples: Examples) -> LinearProbe | None:
 
 
 def _protecting_thresholds(
-    encoder: CachedEncoder, examples: Examples, patterns: Sequence[Pattern], spread: ScoreSpread, rival_threshold: float
+    encoder: CachedEncoder,
+    examples: Examples,
+    patterns: Sequence[Pattern],
+    if_one_sentence: float,
+    rival_threshold: float,
 ) -> list[tuple[float, Role]]:
     """Give each hard negative's pattern its threshold and its role."""
     if not patterns:
@@ -105,7 +107,7 @@ def _protecting_thresholds(
     found = []
     for pattern, best_on_concept in zip(patterns, on_concept, strict=True):
         if sentences.names(examples.concept, pattern.spelling):
-            gap = max(spread.usual_score(pattern) - best_on_concept, _LEAST_CONTAINER_GAP)
+            gap = max(ExpectedScores.of(pattern, if_one_sentence).usual - best_on_concept, _LEAST_CONTAINER_GAP)
             found.append((min(best_on_concept + ROUTER.container_margin * gap, 1.0), Role.CONTAINER))
         else:
             found.append((rival_threshold, Role.RIVAL))
@@ -115,17 +117,17 @@ def _protecting_thresholds(
 def fit_router(encoder: CachedEncoder, examples: Examples) -> tuple[Router, list[Pattern]]:
     """Return the router, and the concept's own patterns in the order in which the router numbers them."""
     own = group_into_patterns(encoder, examples.mentions)
-    spread = ScoreSpread.measured(own)
+    if_one_sentence = one_sentence_score(own)
     retained = [*examples.ordinary, *examples.namesakes]
     best_retained = _best_scores(
         own, torch.cat([one.directions for one in retained]), torch.cat([one.continues_word for one in retained])
     )
     thresholds = [
-        concept_threshold(spread.usual_score(pattern), best, spread.lowest_share)
+        concept_threshold(ExpectedScores.of(pattern, if_one_sentence), best)
         for pattern, best in zip(own, best_retained, strict=True)
     ]
     protecting = group_into_patterns(encoder, examples.hard_negatives)
-    protections = _protecting_thresholds(encoder, examples, protecting, spread, min(thresholds))
+    protections = _protecting_thresholds(encoder, examples, protecting, if_one_sentence, min(thresholds))
 
     prototypes = [pattern.prototypes() for pattern in (*own, *protecting)]
     router = Router(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Protocol, TypeVar
 
@@ -14,7 +14,7 @@ from ..reporting.errors import ErasureError
 from .matches import Match, Route, concept_matches
 from .normaliser import Normaliser
 from .prompt import EncodedPrompt
-from .router import Role, Router
+from .router import Router, scores_of_each
 from .search import SearchText
 from .settings import ROUTER
 
@@ -28,7 +28,7 @@ class ForeignPromptError(Exception):
 
 @dataclass(frozen=True)
 class _PatternGroup:
-    """All patterns that have one length and share one normaliser, stacked so that one product scores them."""
+    """All concept patterns that have one length and share one normaliser, stacked so that one product scores them."""
 
     prototypes: Tensor
     """[patterns, tokens, width], in float16."""
@@ -39,10 +39,9 @@ class _PatternGroup:
     """The number of the router that each pattern belongs to."""
     pattern_indices: Tensor
     """Each pattern's number within its router."""
-    is_concept: Tensor
 
     @classmethod
-    def of(cls, members: Sequence[tuple[Tensor, float, int, int, bool]]) -> "_PatternGroup":
+    def of(cls, members: Sequence[tuple[Tensor, float, int, int]]) -> "_PatternGroup":
         prototypes, *columns = zip(*members, strict=True)
         stacked = torch.stack(prototypes)
         return cls(stacked, stacked[:, 0].float(), *map(torch.tensor, columns))
@@ -66,38 +65,47 @@ class _Findings:
         self.closest: dict[int, tuple[float, float]] = {}
         """A score and its threshold."""
 
-    def search(self, group: _PatternGroup, text: SearchText, in_pooled: set[int]) -> None:
+    def search(self, group: _PatternGroup, text: SearchText) -> None:
         thresholds = group.thresholds * text.leniency
         # The longer a pattern, the more its upper bound overstates, and the less room a near miss needs.
         chosen = group.upper_bounds(text.directions) >= thresholds - ROUTER.near_miss / group.length
-        chosen |= torch.isin(group.router_indices, group.router_indices.new_tensor(list(in_pooled)))
         if not chosen.any():
             return
         thresholds, scores = thresholds[chosen], text.scores(group.prototypes[chosen])
         routers, numbers = group.router_indices[chosen].tolist(), group.pattern_indices[chosen].tolist()
         for match in text.matches(scores, thresholds, group.length):
             self.candidates[routers[match.pattern]].append(match._replace(pattern=numbers[match.pattern]))
-        best = zip(
-            routers, scores.amax(1).tolist(), thresholds.tolist(), group.is_concept[chosen].tolist(), strict=True
-        )
-        for router, score, threshold, is_concept in best:
+        for router, score, threshold in zip(routers, scores.amax(1).tolist(), thresholds.tolist(), strict=True):
             old_score, old_threshold = self.closest.get(router, (Route.score, Route.threshold))
-            if is_concept and score - threshold > old_score - old_threshold:
+            if score - threshold > old_score - old_threshold:
                 self.closest[router] = score, threshold
 
 
-def _faint_matches(router: Router, text: SearchText) -> list[Match]:
+def _matches_from(router: Router, first_pattern: int, text: SearchText, leniency: float) -> list[Match]:
+    """Search for one router's patterns from number `first_pattern` on, at that share of their thresholds."""
+    patterns = router.patterns()[first_pattern:]
+    all_scores = scores_of_each([pattern.float() for pattern in patterns], text.directions, text.continues_word)
+    found = []
+    for number, (pattern, scores) in enumerate(zip(patterns, all_scores, strict=True), start=first_pattern):
+        matches = text.matches(scores[None], leniency * router.thresholds[number : number + 1], len(pattern))
+        found += [match._replace(pattern=number) for match in matches]
+    return found
+
+
+def _unprotected(router: Router, text: SearchText, candidates: Sequence[Match]) -> tuple[Match, ...]:
+    """Settle a router's candidates. Its hard negatives are searched for only now, since few routers get this far."""
+    if not candidates:
+        return ()
+    return concept_matches(router, [*candidates, *_matches_from(router, router.concept_patterns, text, text.leniency)])
+
+
+def _faint_matches(router: Router, text: SearchText) -> tuple[Match, ...]:
     """Search again, with lower thresholds and no regard for word borders, after only the pooled probe has fired.
 
     That finds a name in the average of two conditionings, where each token is a mixture of two words.
     """
-    text = SearchText(text.directions, torch.zeros_like(text.continues_word), text.positions, text.leniency)
-    found = []
-    for number, prototypes in enumerate(router.patterns()):
-        threshold = ROUTER.faint_share * router.thresholds[number : number + 1]
-        matches = text.matches(text.scores(prototypes[None]), threshold, len(prototypes))
-        found += [match._replace(pattern=number) for match in matches]
-    return found
+    without_borders = replace(text, continues_word=torch.zeros_like(text.continues_word))
+    return concept_matches(router, _matches_from(router, 0, without_borders, ROUTER.faint_share))
 
 
 class RouterIndex:
@@ -107,10 +115,9 @@ class RouterIndex:
         self._routers = routers
         members: dict[Normaliser, dict[int, list]] = defaultdict(lambda: defaultdict(list))
         for index, router in enumerate(routers):
-            patterns = zip(router.patterns(), router.thresholds.tolist(), router.roles.tolist(), strict=True)
-            for number, (prototypes, threshold, role) in enumerate(patterns):
-                member = prototypes, threshold, index, number, role == Role.CONCEPT
-                members[router.normaliser][len(prototypes)].append(member)
+            own = zip(router.patterns()[: router.concept_patterns], router.thresholds.tolist(), strict=False)
+            for number, (prototypes, threshold) in enumerate(own):
+                members[router.normaliser][len(prototypes)].append((prototypes, threshold, index, number))
         self._groups = {
             normaliser: [_PatternGroup.of(group) for group in by_length.values()]
             for normaliser, by_length in members.items()
@@ -140,14 +147,13 @@ class RouterIndex:
                 raise ForeignPromptError(int(groups[0].router_indices[0]))
             texts[normaliser] = SearchText.of(hidden_states, normaliser)
             for group in groups:
-                findings.search(group, texts[normaliser], in_pooled)
+                findings.search(group, texts[normaliser])
 
         routes = []
         for index, router in enumerate(self._routers):
-            candidates = findings.candidates.get(index, [])
-            matches = concept_matches(router, candidates)
+            matches = _unprotected(router, texts[router.normaliser], findings.candidates.get(index, []))
             if index in in_pooled and not matches:
-                matches = concept_matches(router, candidates + _faint_matches(router, texts[router.normaliser]))
+                matches = _faint_matches(router, texts[router.normaliser])
             score, threshold = findings.closest.get(index, (Route.score, Route.threshold))
             routes.append(Route(score, threshold, matches, pooled=index in in_pooled))
         return routes

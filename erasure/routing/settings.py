@@ -60,12 +60,12 @@ class RouterSettings:
     min_threshold_ratio: float = 0.72
     max_threshold_ratio: float = 0.85
     """Before calibration, a threshold lies between these shares of the usual score."""
-    recall_spreads: float = 3.0
-    """Calibration lowers a threshold to this many standard deviations under the usual score, if it lies above."""
+    recall_gap: float = 0.02
+    """Calibration lowers a threshold to this far under the lowest score of a held-out mention, if it lies above."""
     retain_gap: float = 0.08
     """Calibration stops this far above the best score on the retain set."""
-    bare_share: float = 0.92
-    """The usual score of a name that stands alone is cut to this share, since another padding changes it."""
+    bare_score: float = 0.92
+    """The usual score of a name that stands alone. It is under 1 only because another padding changes it."""
     container_margin: float = 0.5
     """A kept phrase that contains the name lets the concept through, so it must match more surely."""
     pooled_folds: int = 8

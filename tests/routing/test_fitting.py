@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from erasure.routing.fitting import ScoreSpread, concept_threshold, fit_pooled_probe
+from erasure.routing.fitting import ExpectedScores, concept_threshold, fit_pooled_probe
 from erasure.routing.patterns import Pattern
 from erasure.routing.router import score
 
@@ -39,24 +39,24 @@ def test_held_out_scores_predict_new_mentions_where_training_scores_flatter():
 
 def test_calibration_finds_the_mentions_of_a_noisy_encoder_that_the_fixed_shares_would_hide():
     fitted = pattern(mentions(30, 2.0, seed=0))
-    spread, new = ScoreSpread.measured([fitted]), new_scores(fitted, 2.0)
-    usual = spread.usual_score(fitted)
-    assert (new >= concept_threshold(usual, best_retained=0.2, lowest_share=1)).float().mean() < 0.9
-    assert (new >= concept_threshold(usual, best_retained=0.2, lowest_share=spread.lowest_share)).all()
+    expected, new = ExpectedScores.of(fitted, if_one_sentence=0), new_scores(fitted, 2.0)
+    uncalibrated = ExpectedScores(expected.usual, lowest=1)
+    assert (new >= concept_threshold(uncalibrated, best_retained=0.2)).float().mean() < 0.9
+    assert (new >= concept_threshold(expected, best_retained=0.2)).float().mean() > 0.97
 
 
 @pytest.mark.parametrize(
-    ("best_retained", "lowest_share", "expected"),
+    ("best_retained", "lowest", "expected"),
     [
         (0.2, 0.95, 0.72),  # a steady encoder keeps a high threshold
         (0.7, 0.95, 0.76),  # a fifth of the way from the retain set to the usual score
         (0.95, 0.95, 0.85),  # where the two overlap, the concept is still found
-        (0.2, 0.5, 0.5),
+        (0.2, 0.5, 0.48),
         (0.5, 0.3, 0.58),  # calibration stays clear of the retain set
     ],
 )
-def test_a_threshold_lies_between_the_retain_set_and_the_usual_score(best_retained, lowest_share, expected):
-    assert concept_threshold(1.0, best_retained, lowest_share) == pytest.approx(expected)
+def test_a_threshold_lies_between_the_retain_set_and_the_usual_score(best_retained, lowest, expected):
+    assert concept_threshold(ExpectedScores(1.0, lowest), best_retained) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("signal", "found"), [(12.0, 1), (0.0, 0)])
