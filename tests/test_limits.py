@@ -64,7 +64,9 @@ def test_memory_stays_flat_over_500_mixed_prompts(comfyui, server, mappers, lora
         tmp_path / "log",
         ["--base-directory", str(server.home), "--temp-directory", str(tmp_path), "--cache-classic"],
     ) as client:
-        (process,) = (child for child in psutil.Process().children() if str(tmp_path) in child.cmdline())
+        (process,) = (
+            one for one in psutil.Process().children() if str(tmp_path) in (one.as_dict(["cmdline"])["cmdline"] or ())
+        )
         for index in range(500):
             graph, one = SandboxGraph(), trial(rng.sample(CONCEPTS, 3), (), rng)
             prompt, library = (

@@ -88,8 +88,9 @@ class Normaliser:
 
     def padding_start(self, hidden_states: Tensor) -> int:
         """Return a position from which on the prompt certainly holds only padding, or its length if it has none."""
-        is_word = _unit(hidden_states * self.channel_scale) @ self.padding_probe < _PROBE_FIRES
-        positions = (is_word & hidden_states.any(-1)).nonzero()
+        looks_like_padding = _unit(hidden_states * self.channel_scale) @ self.padding_probe >= _PROBE_FIRES
+        is_padding = (looks_like_padding & self.is_text(hidden_states)) | ~hidden_states.any(-1)
+        positions = (~is_padding).nonzero()
         after_last_word = int(positions.max()) + 1 if len(positions) else 0
         if after_last_word == len(hidden_states):
             return after_last_word
