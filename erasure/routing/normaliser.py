@@ -97,9 +97,15 @@ class Normaliser:
         return min(after_last_word + ROUTER.padding_slack, len(hidden_states) - 1)
 
     def is_text(self, hidden_states: Tensor) -> Tensor:
-        """Tell for each token whether it is text, and neither zeroed nor made by another model from an image."""
+        """Tell for each token whether it is text, and neither zeroed nor made by another model from an image.
+
+        Text and images come in runs of tokens, so each token goes by the median of its neighbourhood.
+        """
         both_bases = torch.cat([self.empty_basis, self.common_basis])
-        return _overlap(hidden_states * self.channel_scale, both_bases) >= self.text_floor
+        overlaps = _overlap(hidden_states * self.channel_scale, both_bases)
+        reach = ROUTER.text_neighbours
+        neighbourhoods = functional.pad(overlaps[None], (reach, reach), "replicate")[0].unfold(0, 2 * reach + 1, 1)
+        return (neighbourhoods.median(1).values >= self.text_floor) & hidden_states.any(-1)
 
     def is_from_own_encoder(self, hidden_states: Tensor) -> bool:
         """Tell whether a prompt can have come from the encoder that this normaliser was fitted to."""

@@ -35,6 +35,8 @@ class RouterSettings:
     """A probe with less held-out recall is switched off. Real encoders reach 0.75 to 0.95, a random one 0.02."""
     text_error_rate: float = 0.01
     """The share of held-out tokens below the level from which the floor for text is worked out."""
+    text_neighbours: int = 2
+    """This many tokens on each side help to decide whether a token is text."""
     own_encoder_share: float = 0.4
     """A prompt is from this encoder if one token has this much of the usual overlap with the empty prompt."""
     mostly_text: float = 0.9

@@ -170,6 +170,7 @@ def test_a_server_that_lacks_a_node_does_not_fail_the_batch(comfyui, server, bat
 def test_ray_finishes_on_one_node_when_the_other_is_killed(comfyui, server, home, batch, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray to the loopback
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # at Ray's own low priority, other tests would starve its workers
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 100 << 20}

@@ -53,7 +53,7 @@ def test_any_name_and_weights_come_back_as_they_were_written(tmp_path_factory, n
         assert (files.read_record(file, path, "Mapper"), file.get_tensor("weight").tolist()) == (record, values)
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_files_of_every_format_still_erase(server, graph, fresh, version):
     for kind in ("mapper", "lora"):
         shutil.copy(FORMATS / f"{kind}-{version}.safetensors", server.folder(f"{kind}s", fresh))
