@@ -66,6 +66,7 @@ def test_the_concept_is_found_and_is_not_drawn(server, mappers, graph, maker):
     mapped = graph.map_route(prompt, library)
     before, after, first, again = server.values(graph, prompt, mapped, mapped(1), graph.map_route(mapped, library)(1))
     first, again = json.loads(first), json.loads(again)
+    assert "pooled" in maker or "rows" in first["fired"][0]["found_in"]
     # With the name in the pooled vector alone there are no words to replace, so the report must not claim an erasure.
     assert (first["erased"], first["suspected"]) == (([], ["wolf"]) if "pooled" in maker else (["wolf"], []))
     assert (again["erased"], again["suspected"]) == ([], [])
