@@ -25,7 +25,7 @@ from erasure.concepts.concept import Concept
 from erasure.host import mosaic
 from erasure.host.encoder import cached_encoder
 from erasure.host.training import HostFlux
-from erasure.library.files import Record
+from erasure.library.record import Record
 from erasure.maproute.conditioning import map_route
 from erasure.maproute.training import MapperSettings, train_mappers
 from erasure.mosaic.lora import Lora, Routing

@@ -19,8 +19,7 @@ from ..concepts.concept import Concept
 from ..reporting.errors import ErasureError
 from ..storage.digests import text_digest
 from ..storage.disk import replacing, write_whole, writing_to
-from .record import TEXT_ENCODER as TEXT_ENCODER
-from .record import Record as Record
+from .record import Record
 
 SUFFIX = ".safetensors"
 VERSIONS = {"Mapper": 2, "LoRA": 2}

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..library import files
+from ..library.record import Record
 from ..reporting.errors import ConceptError
 from ..storage.store import Store
 
@@ -17,14 +18,14 @@ OPTIMISER_STATE = "state"
 _RECORD = "record"
 
 
-def _discard_outdated(store: Store, record: files.Record) -> None:
+def _discard_outdated(store: Store, record: Record) -> None:
     """Delete what does not serve a run with these inputs.
 
     A trajectory's name says which scene, size and seed it has. So it stays for as long as the model and the text
     encoder do.
     """
     fields = store.get(_RECORD)
-    earlier = None if fields is None else files.Record.from_fields(fields)
+    earlier = None if fields is None else Record.from_fields(fields)
     if earlier is None or record.differences(replace(record, signatures=earlier.signatures)):
         shutil.rmtree(store.path, ignore_errors=True)
     elif record.differences(earlier):
@@ -33,7 +34,7 @@ def _discard_outdated(store: Store, record: files.Record) -> None:
 
 
 @contextmanager
-def checkpoint(folder: Path, record: files.Record) -> Iterator[Store]:
+def checkpoint(folder: Path, record: Record) -> Iterator[Store]:
     """Lock and open the concept's checkpoint, a hidden folder beside its file. It is deleted when the block succeeds.
 
     If the concept fails, its trajectories stay, for a run with more steps or another learning rate. After any other

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..concepts.concept import Concept
 from ..library import files
+from ..library.record import Record
 from ..reporting.errors import ErasureError
 from ..routing.probes import LinearProbe
 from ..routing.router import Router
@@ -56,7 +57,7 @@ class Lora:
     source: str
     tensors: Mapping[str, Tensor]
     strength: float = 1.0
-    record: files.Record | None = None
+    record: Record | None = None
     routing: Routing | None = None
 
     @property
@@ -97,7 +98,7 @@ def _routing_from_text(text: str) -> Routing:
     return Routing(Router.from_tensors(tensors), probe, float(tensors["effect"]))
 
 
-def write_lora(folder: Path, record: files.Record, tensors: Mapping[str, Tensor], routing: Routing) -> Path:
+def write_lora(folder: Path, record: Record, tensors: Mapping[str, Tensor], routing: Routing) -> Path:
     """Write a trained LoRA into the folder, and return its path."""
     return files.write(folder, record, tensors, {_ROUTING: _routing_to_text(routing)})
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from ..concepts.concept import Concept
-from ..library import files
 from ..library.folder import fill_folder
+from ..library.record import TEXT_ENCODER, Record
 from ..reporting.errors import ConceptError
 from ..reporting.progress import Progress, part, ticker
 from ..routing.cached_encoder import CachedEncoder
@@ -47,7 +47,7 @@ class _Trainer:
     settings: LoraSettings
     make_recipe: MakeRecipe
 
-    def train(self, record: files.Record, progress: Progress) -> None:
+    def train(self, record: Record, progress: Progress) -> None:
         """Train the record's concept and write its file, or raise a ConceptError that names it."""
         try:
             with checkpoint(self.folder, record) as store:
@@ -55,7 +55,7 @@ class _Trainer:
         except ConceptError as error:
             raise ConceptError(f"The LoRA for {record.concept.name!r}: {error}") from error
 
-    def _train(self, record: files.Record, store: Store, progress: Progress) -> None:
+    def _train(self, record: Record, store: Store, progress: Progress) -> None:
         model, concept, seed = self.model, record.concept, self.settings.seed
         tick = ticker(part(progress, 0, _ROUTER_DONE), EXPECTED_ENCODES)
         routed = train_router(self.encoder, concept, Random(seed), tick)
@@ -142,10 +142,10 @@ def train_loras(
     `make_recipe` must be the recipe that `settings.recipe` names.
     """
     fits = {"model": model.name, "encoder": encoder.base.name}
-    signatures = {files.TEXT_ENCODER: encoder.signature, "model": _model_signature(model)}
+    signatures = {TEXT_ENCODER: encoder.signature, "model": _model_signature(model)}
     uses_replacement = make_recipe is not SceneRecipe  # that recipe erases towards the scene without the concept
     records = [
-        files.Record(FORMAT, concept, asdict(settings), fits, signatures, uses_replacement=uses_replacement)
+        Record(FORMAT, concept, asdict(settings), fits, signatures, uses_replacement=uses_replacement)
         for concept in concepts
     ]
     trainer = _Trainer(model, encoder, folder, settings, make_recipe)
